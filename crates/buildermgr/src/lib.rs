@@ -1,0 +1,1 @@
+//! Keeps the status of Packages, and the builder's service account.

@@ -1,0 +1,1 @@
+//! Runs function pods: warm pools, cold starts, slots and reaping.

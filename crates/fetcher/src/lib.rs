@@ -1,0 +1,1 @@
+//! The sidecar that puts code, Secrets and ConfigMaps into a function pod.

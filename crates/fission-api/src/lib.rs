@@ -1,0 +1,1 @@
+//! Fission's resource types, defaults, validation and label names.

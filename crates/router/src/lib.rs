@@ -1,0 +1,1 @@
+//! Matches HTTP calls to triggers and proxies them to function pods.

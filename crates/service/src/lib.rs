@@ -1,0 +1,1 @@
+//! What every server shares: settings, logs, metrics, gRPC status, lease and shutdown.

@@ -1,0 +1,1 @@
+//! The slot protocol between routers and the executor, as pure state machines.
