@@ -1,1 +1,43 @@
-//! Fission's resource types, defaults, validation and label names.
+//! Fission's `fission.io/v1` resources: types, defaults, validation and label names. No I/O.
+//!
+//! Tenants write these objects, so reading one never fails on its `spec` or `status`: see
+//! [`Object`]. An absent field, `null`, `""` and `{}` all read alike. A spec's fields hold what was
+//! written, and its methods apply the defaults.
+//!
+//! The doc comments on the specs' fields are also the descriptions in the chart's CRDs. After
+//! changing a type, regenerate those with `UPDATE_CRDS=1 cargo test -p fission-api`.
+
+pub mod conditions;
+#[cfg(test)]
+mod crds;
+mod environment;
+mod exposure;
+mod function;
+mod http_trigger;
+mod invalid;
+pub mod labels;
+mod lenient;
+mod object;
+mod package;
+mod rules;
+
+pub use environment::{Builder, EnvironmentSpec, FunctionsPerContainer, Runtime};
+pub use exposure::{CorsConfig, Gateway, IngressConfig, ParentRef, RouteConfig, RouteProvider};
+pub use function::{
+    ExecutionStrategy, ExecutorType, FunctionPackage, FunctionSpec, InvokeStrategy, PackageRef,
+    StrategyType, Streaming, StreamingProtocol, Tool,
+};
+pub use http_trigger::{FunctionRef, FunctionRefType, HttpTriggerSpec, Method, TriggerPath};
+pub use invalid::Invalid;
+pub use object::{BuildStatus, Object, Reference, Spec, Status};
+pub use package::{
+    Archive, ArchiveType, Checksum, Content, MAX_LITERAL_BYTES, OciArchive, PackageSpec, PullSecret,
+};
+
+pub const GROUP: &str = "fission.io";
+pub const VERSION: &str = "v1";
+
+pub type Environment = Object<EnvironmentSpec>;
+pub type Package = Object<PackageSpec>;
+pub type Function = Object<FunctionSpec>;
+pub type HttpTrigger = Object<HttpTriggerSpec>;

@@ -1,1 +1,36 @@
-//! The signed request with which the executor has a fetcher load a function.
+//! The protocol by which the executor has a pod's fetcher load a function.
+//!
+//! The executor posts a [`Load`] as JSON to [`ROUTE`] on [`PORT`], with a [`Signer`]'s signature in
+//! [`SIGNATURE_HEADER`]. The fetcher answers 200 once the runtime has the function, or else a
+//! [`Failure`] as JSON. Tenants' pods hold only the public key, so none can command another.
+
+mod failure;
+mod load;
+mod signature;
+
+pub use failure::{Failure, Reason};
+pub use load::{FunctionId, Load, PackageId};
+pub use signature::{KeyError, Refusal, Signer, Verifier};
+
+/// The fetcher's port.
+pub const PORT: u16 = 8000;
+/// The port of the environment's server.
+pub const RUNTIME_PORT: u16 = 8888;
+
+pub const ROUTE: &str = "/load";
+pub const HEALTH_ROUTE: &str = "/healthz";
+pub const SIGNATURE_HEADER: &str = "x-fissile-signature";
+
+/// The fetcher's setting that holds [`Signer::public_key`].
+pub const PUBLIC_KEY_ENV: &str = "FISSILE_PUBLIC_KEY";
+/// The fetcher's setting that holds its pod's UID.
+pub const POD_UID_ENV: &str = "FISSILE_POD_UID";
+
+/// Where both containers mount the volume for code.
+pub const CODE_DIR: &str = "/userfunc";
+/// Where both containers mount the volume for Secrets.
+pub const SECRETS_DIR: &str = "/secrets";
+/// Where both containers mount the volume for ConfigMaps.
+pub const CONFIGS_DIR: &str = "/configs";
+/// Where the fetcher alone finds `token` and `ca.crt`.
+pub const SERVICE_ACCOUNT_DIR: &str = "/var/run/secrets/kubernetes.io/serviceaccount";

@@ -1,0 +1,307 @@
+# Generated from crates/fission-api by `UPDATE_CRDS=1 cargo test -p fission-api`.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: functions.fission.io
+spec:
+  group: fission.io
+  names:
+    kind: Function
+    listKind: FunctionList
+    plural: functions
+    shortNames:
+    - fn
+    singular: function
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.environment.name
+      name: Environment
+      type: string
+    - jsonPath: .spec.package.packageref.name
+      name: Package
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: Code, the Environment it runs in, and how it scales.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: Code, the Environment it runs in, and how it scales.
+            properties:
+              InvokeStrategy:
+                description: How calls reach the function.
+                nullable: true
+                properties:
+                  ExecutionStrategy:
+                    description: Where the function's pods come from, and how many there are.
+                    nullable: true
+                    properties:
+                      ExecutorType:
+                        description: "`poolmgr` (the default) takes warm pods, `newdeploy` has a Deployment, `container` runs an image."
+                        enum:
+                        - ""
+                        - poolmgr
+                        - newdeploy
+                        - container
+                        type: string
+                      MaxScale:
+                        description: The most replicas. Not for `poolmgr`.
+                        nullable: true
+                        type: integer
+                      MinScale:
+                        description: The fewest replicas. Not for `poolmgr`.
+                        nullable: true
+                        type: integer
+                      SpecializationTimeout:
+                        description: Seconds that loading the code may take. At least 120.
+                        nullable: true
+                        type: integer
+                      TargetCPUPercent:
+                        description: The CPU use at which to add replicas. Not for `poolmgr`.
+                        nullable: true
+                        type: integer
+                      hpaBehavior:
+                        description: The `behavior` of an autoscaling/v2 HorizontalPodAutoscaler.
+                        nullable: true
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                      hpaMetrics:
+                        description: The `metrics` of an autoscaling/v2 HorizontalPodAutoscaler.
+                        items:
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        nullable: true
+                        type: array
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  StrategyType:
+                    description: Only `execution`.
+                    enum:
+                    - ""
+                    - execution
+                    type: string
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              concurrency:
+                description: The most pods that `poolmgr` gives the function. Default 500.
+                nullable: true
+                type: integer
+              configmaps:
+                description: ConfigMaps whose keys appear as files under `/configs/<namespace>/<name>`.
+                items:
+                  description: Another object in the same namespace.
+                  properties:
+                    name:
+                      description: The object's name.
+                      nullable: true
+                      type: string
+                    namespace:
+                      description: Empty, or the namespace of the object that refers to it.
+                      nullable: true
+                      type: string
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                nullable: true
+                type: array
+              environment:
+                description: The Environment to run in.
+                nullable: true
+                properties:
+                  name:
+                    description: The object's name.
+                    nullable: true
+                    type: string
+                  namespace:
+                    description: Empty, or the namespace of the object that refers to it.
+                    nullable: true
+                    type: string
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              functionTimeout:
+                description: Seconds that one call may take. Default 60.
+                nullable: true
+                type: integer
+              idletimeout:
+                description: >-
+                  Seconds after which an unused pod is removed. Default 120, or 60 for
+                  `container`.
+                nullable: true
+                type: integer
+              onceOnly:
+                description: Use each pod for a single call.
+                nullable: true
+                type: boolean
+              package:
+                description: The code to run.
+                nullable: true
+                properties:
+                  functionName:
+                    description: The entry point, in the form that the Environment's server expects.
+                    nullable: true
+                    type: string
+                  packageref:
+                    description: The Package that holds the code.
+                    nullable: true
+                    properties:
+                      name:
+                        description: The Package's name.
+                        nullable: true
+                        type: string
+                      namespace:
+                        description: Empty, or the Function's namespace.
+                        nullable: true
+                        type: string
+                      resourceversion:
+                        description: Written by the CLI to signal a change. It does not pin the Package.
+                        nullable: true
+                        type: string
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              podspec:
+                description: The Kubernetes pod spec of a `container` function.
+                nullable: true
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              requestsPerPod:
+                description: Calls that one pod serves at a time. Default 1.
+                nullable: true
+                type: integer
+              resources:
+                description: Requests and limits, in place of the Environment's. Not for `poolmgr`.
+                nullable: true
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              retainPods:
+                description: How many pods stay however long they are idle.
+                nullable: true
+                type: integer
+              secrets:
+                description: Secrets whose keys appear as files under `/secrets/<namespace>/<name>`.
+                items:
+                  description: Another object in the same namespace.
+                  properties:
+                    name:
+                      description: The object's name.
+                      nullable: true
+                      type: string
+                    namespace:
+                      description: Empty, or the namespace of the object that refers to it.
+                      nullable: true
+                      type: string
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                nullable: true
+                type: array
+              streaming:
+                description: If present, even empty, responses are long-lived streams.
+                nullable: true
+                properties:
+                  idleTimeoutSeconds:
+                    description: Seconds of silence that end a stream. Default 60.
+                    minimum: 0
+                    nullable: true
+                    type: integer
+                  maxDurationSeconds:
+                    description: Seconds that a stream may last. No limit by default.
+                    minimum: 0
+                    nullable: true
+                    type: integer
+                  protocol:
+                    description: The kind of stream. Default `auto`.
+                    enum:
+                    - ""
+                    - auto
+                    - sse
+                    - chunked
+                    - websocket
+                    type: string
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              tool:
+                description: If present, describes the function as an MCP tool.
+                nullable: true
+                properties:
+                  description:
+                    description: What the tool does.
+                    nullable: true
+                    type: string
+                  inputSchema:
+                    description: The JSON Schema of the tool's input.
+                    nullable: true
+                    x-kubernetes-preserve-unknown-fields: true
+                  toolName:
+                    description: "The name that clients see: up to 64 letters, digits, `_` and `-`."
+                    nullable: true
+                    type: string
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+            type: object
+            x-kubernetes-preserve-unknown-fields: true
+          status:
+            description: What the control plane has observed.
+            properties:
+              conditions:
+                description: One entry for each aspect of the object's state.
+                items:
+                  properties:
+                    lastTransitionTime:
+                      description: When the status last changed.
+                      format: date-time
+                      type: string
+                    message:
+                      description: The cause, for people.
+                      type: string
+                    observedGeneration:
+                      description: The generation that was looked at.
+                      type: integer
+                    reason:
+                      description: The cause, in one word for programs.
+                      type: string
+                    status:
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      description: The aspect, such as Ready.
+                      type: string
+                  required:
+                  - type
+                  - status
+                  - lastTransitionTime
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                nullable: true
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+            type: object
+            x-kubernetes-preserve-unknown-fields: true
+        required:
+        - spec
+        type: object
+        x-kubernetes-preserve-unknown-fields: true
+    served: true
+    storage: true
+    subresources:
+      status: {}

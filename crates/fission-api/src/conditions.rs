@@ -1,0 +1,120 @@
+//! Condition types and reasons, and how to update a list of conditions.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+use k8s_openapi::jiff::Timestamp;
+
+pub const READY: &str = "Ready";
+/// On a Function.
+pub const PACKAGE_READY: &str = "PackageReady";
+/// On a Package.
+pub const BUILD_SUCCEEDED: &str = "BuildSucceeded";
+/// On an HTTPTrigger.
+pub const ROUTE_ADMITTED: &str = "RouteAdmitted";
+
+pub mod reasons {
+    /// For any kind: the spec cannot be parsed, or breaks a rule.
+    pub const INVALID_SPEC: &str = "InvalidSpec";
+    /// For any kind: the spec asks for something that Fissile does not do.
+    pub const NOT_SUPPORTED: &str = "NotSupported";
+
+    pub const AVAILABLE: &str = "Available";
+    pub const ENVIRONMENT_NOT_FOUND: &str = "EnvironmentNotFound";
+    pub const PACKAGE_NOT_FOUND: &str = "PackageNotFound";
+    pub const PACKAGE_READY: &str = "PackageReady";
+    pub const PACKAGE_BUILD_FAILED: &str = "PackageBuildFailed";
+
+    pub const NO_BUILD_REQUIRED: &str = "NoBuildRequired";
+    pub const BUILD_PENDING: &str = "BuildPending";
+    pub const BUILD_RUNNING: &str = "BuildRunning";
+    pub const BUILD_SUCCEEDED: &str = "BuildSucceeded";
+    pub const BUILD_FAILED: &str = "BuildFailed";
+
+    pub const ROUTE_ADMITTED: &str = "RouteAdmitted";
+    pub const FUNCTION_NOT_FOUND: &str = "FunctionNotFound";
+    pub const ROUTE_CONFLICT: &str = "RouteConflict";
+    pub const INVALID_ROUTE_TEMPLATE: &str = "InvalidRouteTemplate";
+    pub const INVALID_CORS_CONFIG: &str = "InvalidCorsConfig";
+    pub const INVALID_INGRESS_CONFIG: &str = "InvalidIngressConfig";
+}
+
+pub const MAX_MESSAGE_BYTES: usize = 1024;
+
+/// What a controller has to say about one condition type.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Wanted<'a> {
+    pub type_: &'a str,
+    pub status: bool,
+    pub reason: &'a str,
+    pub message: &'a str,
+}
+
+/// The list to write, or `None` if `existing` already says all that is wanted.
+///
+/// Conditions of other types are kept. `lastTransitionTime` moves only with the status.
+pub fn merge(
+    existing: &[Condition],
+    wanted: &[Wanted],
+    generation: Option<i64>,
+    now: Timestamp,
+) -> Option<Vec<Condition>> {
+    let mut merged = existing.to_vec();
+    for wanted in wanted {
+        let message = &wanted.message[..wanted.message.floor_char_boundary(MAX_MESSAGE_BYTES)];
+        let mut new = Condition {
+            type_: wanted.type_.to_owned(),
+            status: if wanted.status { "True" } else { "False" }.to_owned(),
+            reason: wanted.reason.to_owned(),
+            message: message.to_owned(),
+            observed_generation: generation,
+            last_transition_time: Time(now),
+        };
+        match merged.iter_mut().find(|old| old.type_ == new.type_) {
+            Some(old) => {
+                if old.status == new.status {
+                    new.last_transition_time = old.last_transition_time.clone();
+                }
+                *old = new;
+            }
+            None => merged.push(new),
+        }
+    }
+    (merged != existing).then_some(merged)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const UP: Wanted = Wanted { type_: READY, status: true, reason: "Available", message: "" };
+
+    fn at(second: i64) -> Timestamp {
+        Timestamp::from_second(second).unwrap()
+    }
+
+    #[test]
+    fn saying_the_same_again_writes_nothing() {
+        let long = "€".repeat(2000);
+        let wanted = [Wanted { message: &long, ..UP }];
+        let first = merge(&[], &wanted, Some(1), at(1)).unwrap();
+        assert_eq!(first[0].message, "€".repeat(341));
+        assert_eq!(merge(&first, &wanted, Some(1), at(2)), None);
+    }
+
+    #[test]
+    fn the_transition_time_moves_only_with_the_status() {
+        let first = merge(&[], &[UP], Some(1), at(1)).unwrap();
+        let edited = merge(&first, &[UP], Some(2), at(2)).unwrap();
+        assert_eq!(edited[0].observed_generation, Some(2));
+        assert_eq!(edited[0].last_transition_time.0, at(1));
+        let down = merge(&edited, &[Wanted { status: false, ..UP }], Some(2), at(3)).unwrap();
+        assert_eq!((down[0].status.as_str(), down[0].last_transition_time.0), ("False", at(3)));
+    }
+
+    #[test]
+    fn other_writers_conditions_are_kept() {
+        let theirs = merge(&[], &[Wanted { type_: "Audited", ..UP }], Some(1), at(1)).unwrap();
+        let both = merge(&theirs, &[UP], Some(2), at(2)).unwrap();
+        assert_eq!(both[0], theirs[0]);
+        assert_eq!(both[1].type_, READY);
+    }
+}

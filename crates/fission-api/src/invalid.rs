@@ -1,0 +1,22 @@
+use std::fmt::Display;
+
+/// Why a spec cannot be used, as `field.path: cause`. Short enough for a condition's message.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct Invalid(String);
+
+impl Invalid {
+    pub fn new(field: impl Display, cause: impl Display) -> Self {
+        Self(format!("{}: {}", abridge(&field.to_string(), 150), abridge(&cause.to_string(), 350)))
+    }
+}
+
+/// Cuts the middle, because a cause often follows a long quoted value.
+fn abridge(text: &str, max_bytes: usize) -> String {
+    if text.len() <= max_bytes {
+        return text.to_owned();
+    }
+    let head = &text[..text.floor_char_boundary(max_bytes / 2)];
+    let tail = &text[text.ceil_char_boundary(text.len() - max_bytes / 2)..];
+    format!("{head}...{tail}")
+}

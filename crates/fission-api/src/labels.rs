@@ -1,0 +1,23 @@
+//! Label names. Fission's CLI finds pods by Fission's own.
+
+pub const ENVIRONMENT_NAME: &str = "environmentName";
+pub const ENVIRONMENT_NAMESPACE: &str = "environmentNamespace";
+pub const ENVIRONMENT_UID: &str = "environmentUid";
+
+pub const FUNCTION_NAME: &str = "functionName";
+pub const FUNCTION_NAMESPACE: &str = "functionNamespace";
+pub const FUNCTION_UID: &str = "functionUid";
+pub const FUNCTION_GENERATION: &str = "fission.io/function-generation";
+
+/// Its value is [`ExecutorType::as_str`](crate::ExecutorType::as_str).
+pub const EXECUTOR_TYPE: &str = "executorType";
+/// `true` while a pod is in its warm pool, `false` once a function has claimed it.
+pub const MANAGED: &str = "managed";
+/// `true` while a pod may be sent calls.
+pub const SERVED: &str = "fission.io/served";
+
+/// On all that Fissile makes, with the value [`MANAGED_BY_FISSILE`].
+pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
+pub const MANAGED_BY_FISSILE: &str = "fissile";
+/// Tells one install's objects from another's.
+pub const INSTANCE: &str = "app.kubernetes.io/instance";

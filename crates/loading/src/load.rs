@@ -1,0 +1,41 @@
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+/// An order to load one function. All that it names is in the function's namespace.
+///
+/// Warm pods outlive an upgrade, so a field added later must be one that old fetchers can ignore.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Load {
+    pub function: FunctionId,
+    pub entry_point: String,
+    /// 1, 2 or 3. It decides the code's path and the runtime's endpoint.
+    pub environment_version: u8,
+    /// Deliver a zip as a file, without unpacking it.
+    pub keep_archive: bool,
+    pub package: PackageId,
+    pub secrets: Vec<String>,
+    pub config_maps: Vec<String>,
+    /// For the whole load, the runtime's part included.
+    pub time_limit: Duration,
+}
+
+/// Serializes as Kubernetes object metadata, which is how the runtime receives it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct FunctionId {
+    pub name: String,
+    pub namespace: String,
+    pub uid: String,
+    pub resource_version: String,
+}
+
+/// The Package as the executor saw it. The fetcher refuses one that differs.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PackageId {
+    pub name: String,
+    pub uid: String,
+    /// The digest of its deployment archive.
+    pub digest: String,
+}
