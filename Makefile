@@ -1,0 +1,26 @@
+.DEFAULT_GOAL := help
+.PHONY: help setup demo demo-down images lint test
+.NOTPARALLEL:
+
+help: ## list these commands
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-10s %s\n", $$1, $$2 }' Makefile
+
+demo: ## start a throwaway cluster, install Fissile, call a function in two tenants
+	@dev/demo
+
+demo-down: ## remove the demo's cluster
+	@dev/cluster down
+
+test: setup ## run every test; TESTS=filter picks cluster tests, KEEP=1 keeps their cluster
+	. dev/env.sh && dev/cargo test --workspace
+	/usr/bin/python3 -B -m unittest discover -s examples/python/tests -t examples/python
+	dev/cluster-test
+
+lint: setup ## check formatting and run every linter
+	@dev/lint
+
+images: setup ## build the images into target/images, with no Docker and no registry
+	@dev/images
+
+setup: ## install the tools that are missing
+	@dev/setup
