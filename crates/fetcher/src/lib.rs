@@ -1,1 +1,23 @@
-//! The sidecar that puts code, Secrets and ConfigMaps into a function pod.
+//! The sidecar that puts a function's code, Secrets and ConfigMaps into its pod, and then has the
+//! environment's server load it. The `loading` crate defines the request.
+//!
+//! One runs in every warm pod, so it holds nothing while idle: clients, TLS roots and threads are
+//! made for the one load that it accepts.
+
+mod api;
+mod archive;
+mod client;
+mod disk;
+mod download;
+mod loader;
+mod mounts;
+mod runtime;
+mod server;
+mod settings;
+#[cfg(test)]
+mod testing;
+mod unzip;
+mod url;
+
+pub use server::{listen, serve};
+pub use settings::{BadSetting, Settings};

@@ -1,0 +1,122 @@
+//! Reads objects of one namespace from the API server. Plain GETs keep the binary small.
+
+use std::fmt::Display;
+use std::fs;
+
+use http::uri::Authority;
+use http::{HeaderValue, StatusCode, Uri};
+use http_body_util::{BodyExt, Limited};
+use loading::{Failure, Reason};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use tokio::time::timeout;
+
+use crate::Settings;
+use crate::client::{Client, STALL_TIMEOUT, Trust, causes};
+
+/// Several times the largest object that etcd stores by default.
+const MAX_OBJECT_BYTES: usize = 8 * 1024 * 1024;
+
+pub(crate) struct Kind {
+    name: &'static str,
+    group_path: &'static str,
+    plural: &'static str,
+    not_found: Reason,
+}
+
+pub(crate) const PACKAGE: Kind = Kind {
+    name: "Package",
+    group_path: "apis/fission.io/v1",
+    plural: "packages",
+    not_found: Reason::PackageNotFound,
+};
+pub(crate) const SECRET: Kind = Kind {
+    name: "Secret",
+    group_path: "api/v1",
+    plural: "secrets",
+    not_found: Reason::SecretNotFound,
+};
+pub(crate) const CONFIG_MAP: Kind = Kind {
+    name: "ConfigMap",
+    group_path: "api/v1",
+    plural: "configmaps",
+    not_found: Reason::ConfigMapNotFound,
+};
+
+#[derive(Default, Deserialize)]
+struct ErrorStatus {
+    message: String,
+}
+
+pub(crate) struct Api {
+    client: Client,
+    server: Authority,
+    authorization: HeaderValue,
+    namespace: String,
+}
+
+impl Api {
+    /// Reads the token now, since the kubelet replaces it while a pod waits in its pool.
+    pub(crate) fn new(settings: &Settings, namespace: &str) -> Result<Self, Failure> {
+        let token_path = settings.account_dir.join("token");
+        let unusable = |cause: &dyn Display| {
+            let message = format!("cannot use {}: {cause}", token_path.display());
+            Failure::new(Reason::ApiUnavailable, message)
+        };
+        let token = fs::read_to_string(&token_path).map_err(|error| unusable(&error))?;
+        let authorization =
+            format!("Bearer {}", token.trim()).try_into().map_err(|error| unusable(&error))?;
+        let client = Client::new(&Trust::File(settings.account_dir.join("ca.crt")))
+            .map_err(|cause| Failure::new(Reason::ApiUnavailable, cause))?;
+        let (server, namespace) = (settings.api_server.clone(), namespace.to_owned());
+        Ok(Self { client, server, authorization, namespace })
+    }
+
+    pub(crate) fn namespace(&self) -> &str {
+        &self.namespace
+    }
+
+    pub(crate) async fn get<T: DeserializeOwned>(
+        &self,
+        kind: &Kind,
+        name: &str,
+    ) -> Result<T, Failure> {
+        let Self { server, namespace, .. } = self;
+        let Kind { group_path, plural, .. } = kind;
+        let object = format!("{} {namespace}/{name}", kind.name);
+        let failure = |reason, cause: &dyn Display| {
+            Failure::new(reason, format_args!("cannot read {object}: {cause}"))
+        };
+        let unavailable = |cause: &dyn Display| failure(Reason::ApiUnavailable, cause);
+
+        let uri: Uri =
+            format!("https://{server}/{group_path}/namespaces/{namespace}/{plural}/{name}")
+                .parse()
+                .map_err(|error| unavailable(&error))?;
+        let response = self.client.get(&uri, Some(&self.authorization)).await;
+        let (head, body) = response.map_err(|cause| unavailable(&cause))?.into_parts();
+        let body = timeout(STALL_TIMEOUT, Limited::new(body, MAX_OBJECT_BYTES).collect())
+            .await
+            .map_err(|error| unavailable(&error))?
+            .map_err(|error| unavailable(&causes(&*error)))?
+            .to_bytes();
+
+        let explanation = || {
+            let ErrorStatus { message } = serde_json::from_slice(&body).unwrap_or_default();
+            format!("{}: {message}", head.status)
+        };
+        match head.status {
+            // The parser's own message could quote a Secret's value.
+            StatusCode::OK => {
+                serde_json::from_slice(&body).map_err(|_| unavailable(&"the answer is malformed"))
+            }
+            StatusCode::NOT_FOUND => {
+                Err(Failure::new(kind.not_found, format_args!("{object} does not exist")))
+            }
+            StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => {
+                Err(failure(Reason::Forbidden, &explanation()))
+            }
+            _ => Err(unavailable(&explanation())),
+        }
+    }
+}

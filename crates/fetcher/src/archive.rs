@@ -1,0 +1,59 @@
+//! Checks a fetched archive and puts it where the runtime expects it. All of this blocks.
+
+use std::fs::{self, File, Permissions};
+use std::io::{self, BufRead, BufReader, Read};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use loading::{Failure, Reason};
+use ring::digest;
+
+use crate::disk::write_failed;
+use crate::unzip::{FILE_MODE, Limits, unzip};
+
+/// The first record of a zip: an entry, the end of an empty one, or a marker of a one-part split.
+const ZIP_SIGNATURES: [&[u8]; 3] = [b"PK\x03\x04", b"PK\x05\x06", b"PK\x07\x08"];
+
+/// An empty `expected` accepts anything.
+pub(crate) fn verify(archive: &Path, expected: &str) -> Result<(), Failure> {
+    if expected.is_empty() {
+        return Ok(());
+    }
+    let actual = sha256_hex(archive).map_err(|error| write_failed(archive, &error))?;
+    if actual.eq_ignore_ascii_case(expected) {
+        return Ok(());
+    }
+    let message = format!("the archive's sha256 checksum is {actual}, not {expected}");
+    Err(Failure::new(Reason::ChecksumMismatch, message))
+}
+
+fn sha256_hex(path: &Path) -> io::Result<String> {
+    let mut reader = BufReader::with_capacity(64 * 1024, File::open(path)?);
+    let mut hash = digest::Context::new(&digest::SHA256);
+    while let chunk @ [_, ..] = reader.fill_buf()? {
+        hash.update(chunk);
+        let length = chunk.len();
+        reader.consume(length);
+    }
+    Ok(hash.finish().as_ref().iter().map(|byte| format!("{byte:02x}")).collect())
+}
+
+/// Consumes `archive`. `code_path` appears whole or not at all: a folder for a zip, else a file.
+pub(crate) fn install(archive: &Path, code_path: &Path, keep_archive: bool) -> Result<(), Failure> {
+    let failed = |error| write_failed(code_path, &error);
+    let mut file = File::open(archive).map_err(failed)?;
+    if keep_archive || !starts_as_zip(&mut file).map_err(failed)? {
+        file.set_permissions(Permissions::from_mode(FILE_MODE)).map_err(failed)?;
+        return fs::rename(archive, code_path).map_err(failed);
+    }
+    let unpacked = archive.with_extension("unpacked");
+    unzip(BufReader::new(file), &unpacked, Limits::DEFAULT)?;
+    fs::remove_file(archive).map_err(failed)?;
+    fs::rename(unpacked, code_path).map_err(failed)
+}
+
+fn starts_as_zip(file: &mut File) -> io::Result<bool> {
+    let mut start = Vec::new();
+    file.take(4).read_to_end(&mut start)?;
+    Ok(ZIP_SIGNATURES.contains(&start.as_slice()))
+}

@@ -1,0 +1,41 @@
+//! Files and folders with exact modes, whatever the umask. The runtime may be any user.
+
+use std::fs::{self, File, Permissions};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use loading::{Failure, Reason};
+
+pub(crate) fn create_file(path: &Path, mode: u32) -> io::Result<File> {
+    let file = File::create(path)?;
+    file.set_permissions(Permissions::from_mode(mode))?;
+    Ok(file)
+}
+
+/// Says whether the folder is new.
+pub(crate) fn ensure_dir(path: &Path, mode: u32) -> io::Result<bool> {
+    match fs::create_dir(path) {
+        Ok(()) => fs::set_permissions(path, Permissions::from_mode(mode)).map(|()| true),
+        Err(error) if error.kind() == ErrorKind::AlreadyExists && path.is_dir() => Ok(false),
+        Err(error) => Err(error),
+    }
+}
+
+/// Whether `name` is one ordinary segment, in a file path and in a URL alike.
+pub(crate) fn is_plain_name(name: &str) -> bool {
+    !matches!(name, "" | "." | "..")
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))
+}
+
+pub(crate) fn write_failed(path: &Path, error: &io::Error) -> Failure {
+    Failure::new(Reason::WriteFailed, format_args!("cannot write {}: {error}", path.display()))
+}
+
+/// Runs disk work off the one thread that answers probes.
+pub(crate) async fn blocking(
+    work: impl FnOnce() -> Result<(), Failure> + Send + 'static,
+) -> Result<(), Failure> {
+    let outcome = tokio::task::spawn_blocking(work).await;
+    outcome.map_err(|error| Failure::new(Reason::WriteFailed, error))?
+}

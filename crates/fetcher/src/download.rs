@@ -1,0 +1,73 @@
+//! Downloads an archive. The service account's token never comes near this module.
+
+use std::fmt::Display;
+use std::path::Path;
+
+use http::header::LOCATION;
+use http_body_util::BodyExt;
+use hyper::body::{Body, Incoming};
+use loading::{Failure, Reason};
+use tokio::fs::File;
+use tokio::io::AsyncWriteExt;
+use tokio::time::timeout;
+
+use crate::client::{Client, STALL_TIMEOUT, Trust, causes};
+use crate::disk::write_failed;
+use crate::url::Url;
+
+const MAX_REDIRECTS: usize = 10;
+const MAX_DOWNLOAD_BYTES: u64 = if cfg!(test) { 1 << 20 } else { 1 << 30 };
+
+pub(crate) async fn download(url: &str, trust: &Trust, to: &Path) -> Result<(), Failure> {
+    let mut url = Url::parse(url.as_bytes()).ok_or_else(|| {
+        Failure::new(Reason::DownloadFailed, "the archive's url is not a valid http or https URL")
+    })?;
+    for _ in 0..=MAX_REDIRECTS {
+        let client = Client::new(if url.is_https() { trust } else { &Trust::Nobody })
+            .map_err(|cause| failed(&url, cause))?;
+        let response = client.get(&url.uri, url.authorization.as_ref()).await;
+        let (head, body) = response.map_err(|cause| failed(&url, cause))?.into_parts();
+        match (head.status.as_u16(), head.headers.get(LOCATION)) {
+            (200, _) => return save(&url, body, to).await,
+            (301..=303 | 307 | 308, Some(location)) => url = redirect(&url, location.as_bytes())?,
+            _ => return Err(failed(&url, format_args!("the server answered {}", head.status))),
+        }
+    }
+    Err(failed(&url, format_args!("more than {MAX_REDIRECTS} redirects")))
+}
+
+fn redirect(from: &Url, location: &[u8]) -> Result<Url, Failure> {
+    match from.follow(location) {
+        None => Err(failed(from, "it redirects to no valid http or https URL")),
+        Some(to) if from.is_https() && !to.is_https() => {
+            Err(failed(from, "it redirects from https to plain http"))
+        }
+        Some(to) => Ok(to),
+    }
+}
+
+async fn save(url: &Url, mut body: Incoming, to: &Path) -> Result<(), Failure> {
+    let mut file = File::create(to).await.map_err(|error| write_failed(to, &error))?;
+    let mut received = 0u64;
+    while let Some(frame) = timeout(STALL_TIMEOUT, body.frame())
+        .await
+        .map_err(|_| failed(url, format_args!("no data for {STALL_TIMEOUT:?}")))?
+    {
+        let frame = frame.map_err(|error| failed(url, causes(&error)))?;
+        let Some(data) = frame.data_ref() else { continue };
+        received += data.len() as u64;
+        if received.saturating_add(body.size_hint().lower()) > MAX_DOWNLOAD_BYTES {
+            let limit = MAX_DOWNLOAD_BYTES >> 20;
+            return Err(failed(url, format_args!("it is over the limit of {limit} MiB")));
+        }
+        file.write_all(data).await.map_err(|error| write_failed(to, &error))?;
+    }
+    file.flush().await.map_err(|error| write_failed(to, &error))
+}
+
+fn failed(url: &Url, cause: impl Display) -> Failure {
+    Failure::new(Reason::DownloadFailed, format_args!("cannot download {url}: {cause}"))
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,154 @@
+//! The HTTP side: who may ask for a load, and how it is answered.
+
+use std::convert::Infallible;
+use std::io;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
+
+use bytes::Bytes;
+use http::header::CONTENT_TYPE;
+use http::{HeaderValue, Method, Request, Response, StatusCode};
+use http_body_util::{BodyExt, Full, Limited};
+use hyper::body::Incoming;
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use loading::{Failure, Load, Reason};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+
+use crate::Settings;
+use crate::loader::Loader;
+
+const MAX_CONNECTIONS: usize = 64;
+const MAX_HEADER_BYTES: usize = 16 * 1024;
+const MAX_BODY_BYTES: usize = 128 * 1024;
+/// For the headers, and again for the body.
+const READ_TIMEOUT: Duration = Duration::from_secs(5);
+const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
+
+/// Binds both IP families, or only IPv4 on a kernel without IPv6.
+pub async fn listen(settings: &Settings) -> io::Result<TcpListener> {
+    let everywhere: [SocketAddr; 2] = [
+        (Ipv6Addr::UNSPECIFIED, loading::PORT).into(),
+        (Ipv4Addr::UNSPECIFIED, loading::PORT).into(),
+    ];
+    let choices = if settings.listen.is_some() { settings.listen.as_slice() } else { &everywhere };
+    TcpListener::bind(choices).await.map_err(|error| {
+        io::Error::new(error.kind(), format!("cannot listen on {choices:?}: {error}"))
+    })
+}
+
+/// Serves until it is dropped.
+pub async fn serve(listener: TcpListener, settings: Settings) -> Infallible {
+    let loader = Arc::new(Loader::new(settings));
+    let mut connections = JoinSet::new();
+    loop {
+        tokio::select! {
+            Some(_) = connections.join_next() => {}
+            accepted = listener.accept(), if connections.len() < MAX_CONNECTIONS => match accepted {
+                Ok((stream, _)) => {
+                    connections.spawn(serve_connection(stream, Arc::clone(&loader)));
+                }
+                Err(error) => {
+                    tracing::warn!(%error, "cannot accept a connection");
+                    sleep(ACCEPT_PAUSE).await;
+                }
+            },
+        }
+    }
+}
+
+async fn serve_connection(stream: TcpStream, loader: Arc<Loader>) {
+    // Only a broken socket refuses this, and serving it fails next.
+    let _ = stream.set_nodelay(true);
+    let service =
+        service_fn(|request| async { Ok::<_, Infallible>(route(request, &loader).await) });
+    let connection = http1::Builder::new()
+        .timer(TokioTimer::new())
+        .header_read_timeout(READ_TIMEOUT)
+        .max_buf_size(MAX_HEADER_BYTES)
+        .keep_alive(false)
+        .serve_connection(TokioIo::new(stream), service);
+    if let Err(error) = connection.await {
+        tracing::debug!(%error, "a connection failed");
+    }
+}
+
+async fn route(request: Request<Incoming>, loader: &Loader) -> Response<Full<Bytes>> {
+    match (request.method(), request.uri().path()) {
+        (&Method::GET, loading::HEALTH_ROUTE) => respond(StatusCode::OK, "ok\n"),
+        // Boxed, so that a probe does not allocate a load's state.
+        (&Method::POST, loading::ROUTE) => match Box::pin(load(request, loader)).await {
+            Ok(()) => respond(StatusCode::OK, ""),
+            Err(failure) => failure_response(&failure),
+        },
+        (_, loading::HEALTH_ROUTE | loading::ROUTE) => respond(StatusCode::METHOD_NOT_ALLOWED, ""),
+        _ => respond(StatusCode::NOT_FOUND, ""),
+    }
+}
+
+async fn load(request: Request<Incoming>, loader: &Loader) -> Result<(), Failure> {
+    let body = signed_body(request, loader.settings()).await?;
+    let load: Load = serde_json::from_slice(&body)
+        .map_err(|error| Failure::new(Reason::InvalidRequest, error))?;
+    let (function, started) = (&load.function.name, Instant::now());
+    let outcome = loader.load(&load).await;
+    match &outcome {
+        Ok(()) => tracing::info!(function, took = ?started.elapsed(), "loaded"),
+        Err(failure) => tracing::warn!(function, %failure, "not loaded"),
+    }
+    outcome
+}
+
+/// A body that cannot be read in full cannot be verified, so that too is unauthorized.
+async fn signed_body(request: Request<Incoming>, settings: &Settings) -> Result<Bytes, Failure> {
+    let (head, body) = request.into_parts();
+    let Ok(Ok(body)) = timeout(READ_TIMEOUT, Limited::new(body, MAX_BODY_BYTES).collect()).await
+    else {
+        let message =
+            format!("the body must arrive within {READ_TIMEOUT:?} and {MAX_BODY_BYTES} bytes");
+        return Err(Failure::new(Reason::Unauthorized, message));
+    };
+    let body = body.to_bytes();
+    let signature = head.headers.get(loading::SIGNATURE_HEADER).and_then(|text| text.to_str().ok());
+    settings
+        .verifier
+        .verify(signature.unwrap_or_default(), &settings.pod_uid, &body, SystemTime::now())
+        .map_err(|refusal| Failure::new(Reason::Unauthorized, refusal))?;
+    Ok(body)
+}
+
+fn failure_response(failure: &Failure) -> Response<Full<Bytes>> {
+    let status = match failure.reason {
+        Reason::Unauthorized => StatusCode::UNAUTHORIZED,
+        Reason::InvalidRequest => StatusCode::BAD_REQUEST,
+        Reason::AlreadyLoaded | Reason::PackageChanged => StatusCode::CONFLICT,
+        Reason::PackageNotFound
+        | Reason::SecretNotFound
+        | Reason::ConfigMapNotFound
+        | Reason::ChecksumMismatch
+        | Reason::InvalidArchive
+        | Reason::NotSupported => StatusCode::UNPROCESSABLE_ENTITY,
+        Reason::Forbidden
+        | Reason::ApiUnavailable
+        | Reason::DownloadFailed
+        | Reason::LoadFailed => StatusCode::BAD_GATEWAY,
+        Reason::TimedOut => StatusCode::GATEWAY_TIMEOUT,
+        Reason::WriteFailed | Reason::Unknown => StatusCode::INTERNAL_SERVER_ERROR,
+    };
+    let mut response = respond(status, serde_json::json!(failure).to_string());
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    response
+}
+
+fn respond(status: StatusCode, body: impl Into<Bytes>) -> Response<Full<Bytes>> {
+    let mut response = Response::new(Full::new(body.into()));
+    *response.status_mut() = status;
+    response
+}
+
+#[cfg(test)]
+mod tests;
