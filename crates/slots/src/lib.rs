@@ -1,1 +1,19 @@
-//! The slot protocol between routers and the executor, as pure state machines.
+//! The slot protocol between routers and the executor, as state machines without I/O.
+//!
+//! A slot is the right to one call in flight on one pod. For each function, a router has a
+//! [`Holder`] and the leading executor has a [`Ledger`]. They exchange whole states, never deltas:
+//! a [`Report`] one way and an [`Assignment`] the other. A call that finds a free slot costs no
+//! message.
+//!
+//! A slot moves only after its holder has let go, in a report that echoes the latest assignment,
+//! or once the [`Roster`] says that the holder is gone.
+
+mod holder;
+mod ledger;
+mod message;
+mod roster;
+
+pub use holder::{Holder, Urgency};
+pub use ledger::{Action, Ledger, Mode, PodState, Policy, Sequence, StartId};
+pub use message::{Assignment, Grant, PodId, PodUse, Report, RouterId, Supply, Version};
+pub use roster::Roster;

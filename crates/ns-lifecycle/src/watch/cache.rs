@@ -1,0 +1,179 @@
+//! The reading side of a watch.
+
+use std::{collections::HashMap, sync::Arc};
+
+use futures::future::BoxFuture;
+use parking_lot::Mutex;
+use tokio::sync::watch;
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
+
+use super::{
+    feed::Health,
+    index::Change,
+    store::{Listener, Store},
+};
+use crate::Scope;
+
+/// A watch that has never managed to list.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot list {kind}: {cause}")]
+pub struct WatchFailed {
+    kind: String,
+    cause: Arc<str>,
+}
+
+/// Makes the feed of one namespace.
+pub(super) type StartFeed =
+    dyn Fn(Arc<str>, watch::Sender<Health>) -> BoxFuture<'static, ()> + Send + Sync;
+
+pub(super) struct RunningFeed {
+    pub health: watch::Receiver<Health>,
+    pub _task: AbortOnDropHandle<()>,
+}
+
+type FeedsByNamespace = Mutex<HashMap<Arc<str>, (RunningFeed, CancellationToken)>>;
+
+pub(super) enum Feeds {
+    One(RunningFeed),
+    PerNamespace { start: Box<StartFeed>, running: Arc<FeedsByNamespace> },
+}
+
+pub(super) struct Source {
+    pub kind: String,
+    pub feeds: Feeds,
+}
+
+impl Source {
+    /// The health of a feed that runs for as long as the cache does.
+    pub fn lasting_health(&self) -> Option<watch::Receiver<Health>> {
+        match &self.feeds {
+            Feeds::One(feed) => Some(feed.health.clone()),
+            Feeds::PerNamespace { .. } => None,
+        }
+    }
+
+    pub async fn listed(&self) {
+        if let Some(mut health) = self.lasting_health() {
+            // The feed ends only with the cache, which the caller holds.
+            let _ = health.wait_for(|health| health.listed).await;
+        }
+    }
+
+    pub fn feed_count(&self) -> usize {
+        match &self.feeds {
+            Feeds::One(_) => 1,
+            Feeds::PerNamespace { running, .. } => running.lock().len(),
+        }
+    }
+}
+
+/// The objects of one kind, cut down to the fields in use. Clones share one cache, whose watches
+/// end when the last is dropped.
+pub struct Cache<T> {
+    pub(super) store: Arc<Store<T>>,
+    pub(super) source: Arc<Source>,
+}
+
+impl<T> Clone for Cache<T> {
+    fn clone(&self) -> Self {
+        Self { store: self.store.clone(), source: self.source.clone() }
+    }
+}
+
+impl<T: Send + Sync + 'static> Cache<T> {
+    /// One object.
+    pub fn get(&self, namespace: &str, name: &str) -> Option<Arc<T>> {
+        self.store.index.get(namespace, name)
+    }
+
+    /// The objects of a namespace, sorted by name.
+    pub fn list(&self, namespace: &str) -> Vec<Arc<T>> {
+        self.store.index.list(namespace)
+    }
+
+    /// Calls back on each change from now on. The callback runs on the watch's task: it must be
+    /// quick, and must not register a listener on this cache.
+    pub fn on_change(&self, callback: impl Fn(&Change<T>) + Send + Sync + 'static) -> Listener {
+        self.store.listen(Arc::new(callback), false)
+    }
+
+    /// Like [`on_change`](Self::on_change), but first tells of each object there is, as a new one.
+    pub fn follow(&self, callback: impl Fn(&Change<T>) + Send + Sync + 'static) -> Listener {
+        self.store.listen(Arc::new(callback), true)
+    }
+
+    /// Resolves after the first complete list; at once for a cache that is filled per tenant.
+    pub async fn listed(&self) {
+        self.source.listed().await;
+    }
+
+    /// Whether this namespace has been listed and its watch is up, so that a missing object is
+    /// really missing.
+    pub fn is_current(&self, namespace: &str) -> bool {
+        let is_current =
+            |feed: &RunningFeed| *feed.health.borrow() == Health { listed: true, error: None };
+        match &self.source.feeds {
+            Feeds::One(feed) => is_current(feed),
+            Feeds::PerNamespace { running, .. } => {
+                running.lock().get(namespace).is_some_and(|(feed, _)| is_current(feed))
+            }
+        }
+    }
+}
+
+impl<T: PartialEq + Send + Sync + 'static> Cache<T> {
+    /// Waits until the objects of `namespace` have been listed. Call it before reading the cache in
+    /// a subscriber. In [namespace scope](crate::WatchScope::Namespace) it also starts the watch,
+    /// which ends once the tenant of `scope` has been removed.
+    pub async fn open(&self, scope: &Scope, namespace: &str) -> Result<(), WatchFailed> {
+        let mut health = match &self.source.feeds {
+            Feeds::One(feed) => feed.health.clone(),
+            Feeds::PerNamespace { start, running } => {
+                self.feed_of(scope, namespace.into(), start, running)
+            }
+        };
+        let cause = match health
+            .wait_for(|health| health.listed || health.error.is_some())
+            .await
+            .as_deref()
+        {
+            Ok(Health { listed: true, .. }) => return Ok(()),
+            Ok(Health { error: Some(error), .. }) => error.clone(),
+            _ => "the watch has ended".into(),
+        };
+        Err(WatchFailed { kind: self.source.kind.clone(), cause })
+    }
+
+    fn feed_of(
+        &self,
+        scope: &Scope,
+        namespace: Arc<str>,
+        start: &StartFeed,
+        feeds: &Arc<FeedsByNamespace>,
+    ) -> watch::Receiver<Health> {
+        let mut running = feeds.lock();
+        if let Some((feed, _)) = running.get(&namespace).filter(|(_, ended)| !ended.is_cancelled())
+        {
+            return feed.health.clone();
+        }
+        let (sender, health) = watch::channel(Health::default());
+        let (feed, ended) = (start(namespace.clone(), sender), scope.ends_on_removal.clone());
+        let (store, feeds, key) = (self.store.clone(), Arc::downgrade(feeds), namespace.clone());
+        let task = tokio::spawn(async move {
+            ended.run_until_cancelled(feed).await;
+            let Some(feeds) = feeds.upgrade() else { return };
+            store.write(|index| {
+                let mut running = feeds.lock();
+                // If the tenant is back already, its new feed owns the entries.
+                if running.get(&key).is_some_and(|(_, ended)| !ended.is_cancelled()) {
+                    return Vec::new();
+                }
+                running.remove(&key);
+                index.replace(Some(&key), Vec::new())
+            });
+        });
+        let feed = RunningFeed { health: health.clone(), _task: AbortOnDropHandle::new(task) };
+        running.insert(namespace, (feed, scope.ends_on_removal.clone()));
+        health
+    }
+}

@@ -1,0 +1,170 @@
+//! Lists a kind, then watches it, for as long as it is polled.
+//!
+//! kube's `watcher` does not say when a broken watch has resumed, and its backoff does not grow
+//! while lists fail. Health and quiet recovery need both.
+
+use std::{fmt::Debug, pin::pin, sync::Arc, time::Duration};
+
+use futures::TryStreamExt;
+use kube::{
+    Api, Resource, ResourceExt,
+    api::{ListParams, WatchEvent, WatchParams},
+};
+use serde::de::DeserializeOwned;
+use tokio::{
+    sync::watch,
+    time::{Instant, error::Elapsed, sleep, timeout},
+};
+
+use super::{describe_error, store::Store};
+use crate::Backoff;
+
+const PAGE_SIZE: u32 = 500;
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
+/// The server sends a bookmark each minute, so a longer silence means a dead connection.
+const LONGEST_SILENCE: Duration = Duration::from_secs(100);
+const REFUSAL_WINDOW: Duration = Duration::from_millis(200);
+const WATCH_SECONDS: std::ops::Range<u32> = 240..290;
+/// A watch that ends sooner counts as a failure, or a server that hangs up at once is hammered.
+const SHORTEST_GOOD_WATCH: Duration = Duration::from_secs(2);
+const RETRY: Backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(10));
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(super) struct Health {
+    /// Whether a list has ever completed.
+    pub listed: bool,
+    /// Why the cache may be behind now.
+    pub error: Option<Arc<str>>,
+}
+
+pub(super) struct Feed<K, T> {
+    pub api: Api<K>,
+    /// The part of the store that this feed fills: one namespace, or all.
+    pub within: Option<Arc<str>>,
+    pub labels: Option<String>,
+    pub project: Arc<dyn Fn(K) -> T + Send + Sync>,
+    pub store: Arc<Store<T>>,
+    pub health: watch::Sender<Health>,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum Fault {
+    #[error("{}", describe_error(.0))]
+    Kube(kube::Error),
+    #[error("the API server did not answer in time")]
+    Silent,
+}
+
+impl From<kube::Error> for Fault {
+    fn from(error: kube::Error) -> Self {
+        Self::Kube(error)
+    }
+}
+
+impl From<Elapsed> for Fault {
+    fn from(_: Elapsed) -> Self {
+        Self::Silent
+    }
+}
+
+impl Fault {
+    /// The server no longer has our version, or does not have it yet, as after a restore.
+    fn needs_relist(&self) -> bool {
+        matches!(self, Self::Kube(kube::Error::Api(status))
+            if status.code == 410 || status.message.contains("Too large resource version"))
+    }
+}
+
+impl<K, T> Feed<K, T>
+where
+    K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static,
+    T: PartialEq + 'static,
+{
+    pub async fn run(self) {
+        let mut version = None;
+        let mut failures = 0u32;
+        loop {
+            let started = Instant::now();
+            let result = self.follow(&mut version).await;
+            let was_good =
+                started.elapsed() >= SHORTEST_GOOD_WATCH && self.health.borrow().error.is_none();
+            failures = if was_good { 0 } else { failures };
+            match result {
+                Ok(()) if was_good => continue,
+                Ok(()) => {}
+                Err(fault) => {
+                    version.take_if(|_| fault.needs_relist());
+                    let error = fault.to_string();
+                    let (kind, namespace) = (K::plural(&()), self.within.as_deref());
+                    tracing::warn!(kind = &*kind, namespace, error, "watch failed");
+                    self.health.send_modify(|health| health.error = Some(error.into()));
+                }
+            }
+            failures = failures.saturating_add(1);
+            sleep(RETRY.pause(failures)).await;
+        }
+    }
+
+    /// Lists if there is no version to resume from, then watches until the server ends it.
+    async fn follow(&self, version: &mut Option<String>) -> Result<(), Fault> {
+        let version = match version {
+            Some(version) => version,
+            None => version.insert(self.list().await?),
+        };
+        let mut params = WatchParams::default().timeout(fastrand::u32(WATCH_SECONDS));
+        params.label_selector.clone_from(&self.labels);
+        let from = version.clone();
+        let mut events = pin!(timeout(REQUEST_TIMEOUT, self.api.watch(&params, &from)).await??);
+        // A refusal arrives as the stream's first item, so a watch is good only once that is past.
+        match timeout(REFUSAL_WINDOW, events.try_next()).await {
+            Ok(Ok(None)) => return Ok(()),
+            Ok(Ok(Some(event))) => *version = self.apply(event)?,
+            Ok(Err(error)) => return Err(error.into()),
+            Err(_quiet) => {}
+        }
+        self.report_current();
+        while let Some(event) = timeout(LONGEST_SILENCE, events.try_next()).await?? {
+            *version = self.apply(event)?;
+        }
+        Ok(())
+    }
+
+    /// Stores one event, and gives the version to resume from.
+    fn apply(&self, event: WatchEvent<K>) -> Result<String, Fault> {
+        let (object, exists) = match event {
+            WatchEvent::Added(object) | WatchEvent::Modified(object) => (object, true),
+            WatchEvent::Deleted(object) => (object, false),
+            WatchEvent::Bookmark(bookmark) => return Ok(bookmark.metadata.resource_version),
+            WatchEvent::Error(status) => return Err(kube::Error::Api(status).into()),
+        };
+        let (namespace, name) = (object.namespace().unwrap_or_default(), object.name_any());
+        let version = object.resource_version().unwrap_or_default();
+        let projected = exists.then(|| (self.project)(object));
+        self.store.write(|index| index.set(&namespace, &name, projected));
+        Ok(version)
+    }
+
+    /// Nothing is stored before the last page, so a partial list removes nothing.
+    async fn list(&self) -> Result<String, Fault> {
+        let mut params = ListParams::default().limit(PAGE_SIZE);
+        params.label_selector.clone_from(&self.labels);
+        let mut listed = Vec::new();
+        loop {
+            let page = timeout(REQUEST_TIMEOUT, self.api.list(&params)).await??;
+            for object in page.items {
+                let (namespace, name) = (object.namespace().unwrap_or_default(), object.name_any());
+                listed.push((namespace.into(), name.into(), (self.project)(object)));
+            }
+            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+            if params.continue_token.is_none() {
+                self.store.write(|index| index.replace(self.within.as_deref(), listed));
+                self.report_current();
+                return Ok(page.metadata.resource_version.unwrap_or_default());
+            }
+        }
+    }
+
+    fn report_current(&self) {
+        self.health.send_replace(Health { listed: true, error: None });
+    }
+}

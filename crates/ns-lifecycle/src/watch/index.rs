@@ -1,0 +1,147 @@
+//! Objects by namespace and name.
+
+use std::{
+    collections::{BTreeMap, HashSet},
+    sync::Arc,
+};
+
+use dashmap::DashMap;
+
+/// An object that appeared, changed or went. One that was deleted and created again while the watch
+/// was down arrives as a change, so keep the UID in `T`.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Change<T> {
+    /// Its namespace; `""` for a cluster-wide kind.
+    pub namespace: Arc<str>,
+    /// Its name.
+    pub name: Arc<str>,
+    /// What it was.
+    pub old: Option<Arc<T>>,
+    /// What it is.
+    pub new: Option<Arc<T>>,
+}
+
+/// An object with its namespace and name.
+pub(crate) type Entry<T> = (Arc<str>, Arc<str>, T);
+
+pub(crate) struct Index<T>(DashMap<Arc<str>, BTreeMap<Arc<str>, Arc<T>>>);
+
+impl<T> Default for Index<T> {
+    fn default() -> Self {
+        Self(DashMap::new())
+    }
+}
+
+impl<T> Index<T> {
+    pub fn get(&self, namespace: &str, name: &str) -> Option<Arc<T>> {
+        self.0.get(namespace)?.get(name).cloned()
+    }
+
+    pub fn list(&self, namespace: &str) -> Vec<Arc<T>> {
+        self.0.get(namespace).map(|objects| objects.values().cloned().collect()).unwrap_or_default()
+    }
+
+    /// The objects of one namespace, or of all.
+    pub fn entries(&self, within: Option<&str>) -> Vec<Entry<Arc<T>>> {
+        let mut entries = Vec::new();
+        let mut copy = |namespace: &Arc<str>, objects: &BTreeMap<Arc<str>, Arc<T>>| {
+            entries.extend(
+                objects
+                    .iter()
+                    .map(|(name, object)| (namespace.clone(), name.clone(), object.clone())),
+            );
+        };
+        match within {
+            Some(namespace) => {
+                self.0.get(namespace).iter().for_each(|found| copy(found.key(), found.value()))
+            }
+            None => self.0.iter().for_each(|found| copy(found.key(), found.value())),
+        }
+        entries
+    }
+}
+
+impl<T: PartialEq> Index<T> {
+    /// Stores or removes one object. There is no change if the fields that are kept are equal.
+    pub fn set(&self, namespace: &str, name: &str, object: Option<T>) -> Option<Change<T>> {
+        let old = self.get(namespace, name);
+        if old.as_deref() == object.as_ref() {
+            return None;
+        }
+        let change = Change {
+            namespace: namespace.into(),
+            name: name.into(),
+            old,
+            new: object.map(Arc::new),
+        };
+        if let Some(new) = &change.new {
+            self.0
+                .entry(change.namespace.clone())
+                .or_default()
+                .insert(change.name.clone(), new.clone());
+        } else {
+            self.0.remove_if_mut(namespace, |_, objects| {
+                objects.remove(name);
+                objects.is_empty()
+            });
+        }
+        Some(change)
+    }
+
+    /// Takes a complete list of one namespace, or of all, and drops whatever it lacks.
+    pub fn replace(&self, within: Option<&str>, listed: Vec<Entry<T>>) -> Vec<Change<T>> {
+        let mut vanished: HashSet<_> = self
+            .entries(within)
+            .into_iter()
+            .map(|(namespace, name, _)| (namespace, name))
+            .collect();
+        let mut changes = Vec::new();
+        for (namespace, name, object) in listed {
+            changes.extend(self.set(&namespace, &name, Some(object)));
+            vanished.remove(&(namespace, name));
+        }
+        let mut vanished = Vec::from_iter(vanished);
+        vanished.sort();
+        changes.extend(
+            vanished.iter().filter_map(|(namespace, name)| self.set(namespace, name, None)),
+        );
+        changes
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn replace(
+        index: &Index<u8>,
+        within: Option<&str>,
+        listed: &[(&str, &str, u8)],
+    ) -> Vec<String> {
+        let listed =
+            listed.iter().map(|&(namespace, name, value)| (namespace.into(), name.into(), value));
+        let describe =
+            |c: Change<u8>| format!("{}/{} {:?} {:?}", c.namespace, c.name, c.old, c.new);
+        index.replace(within, listed.collect()).into_iter().map(describe).collect()
+    }
+
+    #[test]
+    fn a_relist_reports_exactly_what_differs() {
+        let index = Index::default();
+        replace(&index, None, &[("a", "same", 1), ("a", "edited", 1), ("b", "gone", 1)]);
+        assert_eq!(
+            replace(&index, None, &[("a", "same", 1), ("a", "edited", 2), ("c", "new", 1)]),
+            ["a/edited Some(1) Some(2)", "c/new None Some(1)", "b/gone Some(1) None"]
+        );
+        assert!(!index.0.contains_key("b"));
+    }
+
+    #[test]
+    fn a_relist_of_one_namespace_leaves_the_others() {
+        let index = Index::default();
+        replace(&index, None, &[("a", "x", 1), ("b", "x", 1)]);
+        assert_eq!(replace(&index, Some("a"), &[]), ["a/x Some(1) None"]);
+        assert_eq!(index.list("b"), [Arc::new(1)]);
+    }
+}

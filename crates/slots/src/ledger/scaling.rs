@@ -1,0 +1,136 @@
+//! Decides which pods a function should have.
+
+use std::time::{Duration, Instant};
+
+use super::{Action, Ledger, Pod, PodState, Policy, StartId};
+use crate::{PodId, Supply};
+
+/// How long a start waits for fresh reports, when a router does not answer.
+const LONGEST_POLL: Duration = Duration::from_millis(250);
+/// Starts that may run at once, or as many as there are serving pods. A burst of quick calls is
+/// over before it has drawn a pod for each.
+const PARALLEL_STARTS: usize = 4;
+
+impl Ledger {
+    /// Drains pods that are outdated, too many or idle.
+    pub(super) fn retire_pods(&mut self, policy: &Policy, now: Instant) {
+        let replaced = self.serving().any(|(_, pod)| policy.is_current(pod));
+        let outdated: Vec<_> =
+            self.serving().filter(|(_, pod)| replaced && !policy.is_current(pod)).map(id).collect();
+        outdated.iter().for_each(|pod| self.drain(pod, now));
+
+        let surplus: Vec<_> = self.serving().skip(policy.max_pods).map(id).collect();
+        surplus.iter().for_each(|pod| self.drain(pod, now));
+
+        let idle: Vec<_> =
+            self.idle_deadlines(policy).filter(|(_, at)| *at <= now).map(id).collect();
+        idle.iter().for_each(|pod| self.drain(pod, now));
+    }
+
+    /// When each pod that is not in use will have been idle for too long.
+    pub(super) fn idle_deadlines(
+        &self,
+        policy: &Policy,
+    ) -> impl Iterator<Item = (&PodId, Instant)> {
+        let calls_wait = self.shares.values().any(|share| share.connected && share.waiting > 0);
+        let may_be_in_use = |pod: &PodId| {
+            self.shares.values().any(|share| {
+                let slots = share.slots(pod);
+                slots.busy > 0 || (slots.charged > 0 && !(share.connected && share.answered))
+            })
+        };
+        // Calls go to the first pods, so those are the ones to retain.
+        let retained = if policy.single_use { 0 } else { policy.retained_pods };
+        self.serving()
+            .skip(retained)
+            .filter(move |(id, _)| !calls_wait && !may_be_in_use(id))
+            .filter_map(|(id, pod)| Some((id, pod.last_use.checked_add(policy.idle_timeout)?)))
+    }
+
+    /// Starts pods for calls that no slot can be found for, and to replace an outdated revision.
+    pub(super) fn start_pods(
+        &mut self,
+        policy: &Policy,
+        now: Instant,
+        actions: &mut Vec<Action>,
+    ) -> Supply {
+        let serving = self.serving().count();
+        let Some(revision) = policy.revision.as_ref().filter(|_| self.paused_until.is_none())
+        else {
+            self.polling_until = None;
+            return if serving + self.starts.len() == 0 {
+                Supply::Failing
+            } else {
+                Supply::AtLimit
+            };
+        };
+        let need: u64 = self.shares.values().map(|share| self.need(share)).sum();
+        let wanted = usize::try_from(need.div_ceil(policy.slots_per_pod.max(1).into()))
+            .unwrap_or(usize::MAX);
+        let lacking = wanted.saturating_sub(serving + self.starts.len());
+
+        let serves_current = self.serving().any(|(_, pod)| policy.is_current(pod));
+        let proven = serves_current || self.proven.as_ref() == Some(revision);
+        let replacing = serving > 0 && !serves_current;
+        let rolling = self.pods.values().any(|pod| !policy.is_current(pod));
+        let room = (policy.max_pods.saturating_add(rolling.into()))
+            .saturating_sub(self.pods.len() + self.starts.len());
+        // Code that has never loaded is tried on one pod, so that it cannot use up the pool.
+        let running = self.starts.values().filter(|starting| *starting == revision).count();
+        let parallel =
+            if proven { serving.max(PARALLEL_STARTS) } else { 1 }.saturating_sub(running);
+
+        let count = lacking.max((replacing && running == 0).into()).min(room).min(parallel);
+        if count == 0 || replacing || self.reports_are_fresh(now) {
+            self.polling_until = None;
+            for _ in 0..count {
+                self.starts_ever += 1;
+                self.starts.insert(StartId(self.starts_ever), revision.clone());
+                actions.push(Action::Start(StartId(self.starts_ever)));
+            }
+        }
+        if lacking > room { Supply::AtLimit } else { Supply::Growing }
+    }
+
+    /// Routers do not report the end of a call at once, so before a pod is started for their sake
+    /// they are asked whether their calls are still there.
+    fn reports_are_fresh(&mut self, now: Instant) -> bool {
+        if self.polling_until.is_none() {
+            self.polling_until = Some(now + LONGEST_POLL);
+            for share in
+                self.shares.values_mut().filter(|share| share.connected && share.reported_at < now)
+            {
+                share.ask_again |= !share.pods.is_empty();
+            }
+        }
+        let pending = |share: &super::Share| {
+            share.connected && !share.pods.is_empty() && (share.ask_again || !share.answered)
+        };
+        self.polling_until.is_some_and(|until| until <= now) || !self.shares.values().any(pending)
+    }
+
+    /// Deletes drained pods that every router has let go of, or whose calls must have ended.
+    pub(super) fn delete_drained(&mut self, now: Instant, actions: &mut Vec<Action>) {
+        for (id, pod) in &mut self.pods {
+            let PodState::Draining { since } = pod.state else { continue };
+            let held = self.shares.values().any(|share| share.slots(id).charged > 0);
+            if !held || since + self.longest_call <= now {
+                pod.state = PodState::Deleting;
+                actions.push(Action::Delete(id.clone()));
+            } else if !std::mem::replace(&mut pod.unmarked, true) {
+                actions.push(Action::Unmark(id.clone()));
+            }
+        }
+    }
+}
+
+impl Policy {
+    /// While no revision can be started, whatever serves is as good as it gets.
+    fn is_current(&self, pod: &Pod) -> bool {
+        self.revision.as_ref().is_none_or(|revision| *revision == pod.revision)
+    }
+}
+
+fn id<T>((id, _): (&PodId, T)) -> PodId {
+    id.clone()
+}

@@ -1,0 +1,77 @@
+//! What routers and the executor tell each other about one function.
+
+use std::{net::SocketAddr, sync::Arc, time::Duration};
+
+/// A pod's UID.
+pub type PodId = Arc<str>;
+
+/// One run of one router process.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct RouterId {
+    pub pod: Arc<str>,
+    pub process: u64,
+}
+
+/// Identifies an assignment among all that any leader has sent.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Version {
+    pub term: u64,
+    pub sequence: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Grant {
+    pub pod: PodId,
+    pub address: SocketAddr,
+    pub slots: u32,
+}
+
+/// What a call that finds no free slot can expect.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Supply {
+    /// More pods start as they are needed.
+    #[default]
+    Growing,
+    /// The function has all the pods it may have.
+    AtLimit,
+    /// No pod serves and none can start now, so waiting is pointless.
+    Failing,
+}
+
+/// All the slots that one router may use.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Assignment {
+    pub version: Version,
+    pub grants: Vec<Grant>,
+    /// Each pod takes one call, ever.
+    pub single_use: bool,
+    pub supply: Supply,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PodUse {
+    pub pod: PodId,
+    /// Slots that the router may still use, those of calls in flight included.
+    pub held: u32,
+    pub busy: u32,
+    /// The time since a call last ended here.
+    pub idle: Option<Duration>,
+    /// The pod refused a connection, or has had its one call.
+    pub unusable: bool,
+}
+
+/// All that one router holds and wants.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Report {
+    /// The assignment that the router acts on.
+    pub seen: Option<Version>,
+    pub waiting: u32,
+    pub pods: Vec<PodUse>,
+}
+
+impl Report {
+    /// Whether the router neither holds nor wants anything.
+    pub fn is_empty(&self) -> bool {
+        self.waiting == 0 && self.pods.is_empty()
+    }
+}

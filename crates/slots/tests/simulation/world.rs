@@ -1,0 +1,339 @@
+//! Routers, a leader and pods for one function, joined by streams that lag and break.
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    net::SocketAddr,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use slots::*;
+
+pub const TICK: Duration = Duration::from_millis(10);
+const FALL_BACK_AFTER: Duration = Duration::from_secs(3);
+const REPORT_USE_EVERY: Duration = Duration::from_secs(1);
+const ADDRESS: SocketAddr =
+    SocketAddr::new(std::net::IpAddr::V4(std::net::Ipv4Addr::LOCALHOST), 8888);
+
+enum Up {
+    Report(Report),
+    Reported,
+}
+
+#[derive(Default)]
+struct Stream {
+    up: VecDeque<Up>,
+    down: VecDeque<Assignment>,
+}
+
+struct Call {
+    pod: PodId,
+    ends: Instant,
+    /// It was sent on the router's own authority.
+    unilateral: bool,
+}
+
+pub struct Router {
+    id: RouterId,
+    holder: Holder,
+    stream: Option<Stream>,
+    lost_at: Instant,
+    unilateral: bool,
+    /// When each call came, and how long it will run.
+    waiting: VecDeque<(Instant, Duration)>,
+    calls: Vec<Call>,
+    urgent: bool,
+    report_due: Option<Instant>,
+}
+
+pub struct Leader {
+    pub ledger: Ledger,
+    roster: Roster,
+    sequence: Sequence,
+    starts: Vec<(StartId, PodId, Instant)>,
+}
+
+pub struct Pod {
+    pub revision: Arc<str>,
+    served: bool,
+    calls_ever: u32,
+}
+
+#[derive(Debug, Default)]
+pub struct Tally {
+    pub answered: u32,
+    pub refused: u32,
+    pub started: u32,
+    pub reports: u32,
+    pub longest_wait: Duration,
+}
+
+pub struct World {
+    pub rng: fastrand::Rng,
+    pub now: Instant,
+    pub policy: Policy,
+    pub routers: Vec<Router>,
+    pub leader: Option<Leader>,
+    pub pods: BTreeMap<PodId, Pod>,
+    pub tally: Tally,
+    /// The chance that a message moves in one tick.
+    pub speed: f64,
+    pub loads_fail: bool,
+    ids: u64,
+}
+
+impl World {
+    pub fn new(seed: u64, routers: usize, policy: Policy) -> Self {
+        let (rng, now) = (fastrand::Rng::with_seed(seed), Instant::now());
+        let (pods, tally) = Default::default();
+        let mut world = Self {
+            rng,
+            now,
+            policy,
+            routers: Vec::new(),
+            leader: None,
+            pods,
+            tally,
+            speed: 1.0,
+            loads_fail: false,
+            ids: 0,
+        };
+        world.routers = (0..routers).map(|position| world.new_router(position)).collect();
+        world.elect();
+        world
+    }
+
+    fn new_router(&mut self, position: usize) -> Router {
+        self.ids += 1;
+        Router {
+            id: RouterId { pod: position.to_string().into(), process: self.ids },
+            holder: Holder::default(),
+            stream: None,
+            lost_at: self.now,
+            unilateral: false,
+            waiting: VecDeque::new(),
+            calls: Vec::new(),
+            urgent: false,
+            report_due: None,
+        }
+    }
+
+    pub fn call(&mut self, router: usize, runs_for: Duration) {
+        self.routers[router].waiting.push_back((self.now, runs_for));
+        self.dispatch(router);
+        self.routers[router].urgent |= !self.routers[router].waiting.is_empty();
+    }
+
+    pub fn break_stream(&mut self, position: usize) {
+        let router = &mut self.routers[position];
+        if router.stream.take().is_some() {
+            router.lost_at = self.now;
+            router.holder.disconnect();
+            if let Some(leader) = &mut self.leader {
+                leader.roster.disconnect(&router.id, self.now);
+                leader.ledger.set_connected(&router.id, false);
+            }
+        }
+    }
+
+    pub fn connect(&mut self, position: usize) {
+        let router = &mut self.routers[position];
+        let Some(leader) = self.leader.as_mut().filter(|_| router.stream.is_none()) else { return };
+        for earlier in leader.roster.connect(&router.id) {
+            leader.ledger.router_gone(&earlier, self.now);
+        }
+        leader.ledger.set_connected(&router.id, true);
+        let report = router.holder.report(router.waiting.len() as u32, self.now);
+        router.stream =
+            Some(Stream { up: [Up::Report(report), Up::Reported].into(), down: [].into() });
+    }
+
+    pub fn connect_all(&mut self) {
+        (0..self.routers.len()).for_each(|position| self.connect(position));
+    }
+
+    pub fn kill_router(&mut self, position: usize) {
+        self.break_stream(position);
+        self.routers[position] = self.new_router(position);
+    }
+
+    pub fn kill_leader(&mut self) {
+        (0..self.routers.len()).for_each(|position| self.break_stream(position));
+        self.leader = None;
+    }
+
+    /// A new leader reads the pods, and needs nothing else.
+    pub fn elect(&mut self) {
+        self.ids += 1;
+        let mut ledger = Ledger::default();
+        for (id, pod) in &self.pods {
+            ledger.adopt(id.clone(), ADDRESS, pod.revision.clone(), self.now);
+            if !pod.served {
+                ledger.drain(id, self.now);
+            }
+        }
+        let (roster, sequence) = (Roster::new(self.now), Sequence::new(self.ids));
+        self.leader = Some(Leader { ledger, roster, sequence, starts: Vec::new() });
+    }
+
+    pub fn run(&mut self, time: Duration) {
+        for _ in 0..time.as_millis() / TICK.as_millis() {
+            self.tick();
+        }
+    }
+
+    pub fn tick(&mut self) {
+        self.now += TICK;
+        for position in 0..self.routers.len() {
+            self.run_router(position);
+        }
+        self.run_leader();
+        self.check();
+    }
+
+    pub fn open_calls(&self) -> usize {
+        (0..self.routers.len()).map(|position| self.open_calls_at(position)).sum()
+    }
+
+    pub fn open_calls_at(&self, position: usize) -> usize {
+        self.routers[position].waiting.len() + self.routers[position].calls.len()
+    }
+
+    pub fn holders_are_empty(&self) -> bool {
+        self.routers.iter().all(|router| router.holder.report(0, self.now).is_empty())
+    }
+
+    fn run_router(&mut self, position: usize) {
+        let (router, now) = (&mut self.routers[position], self.now);
+        for call in router.calls.extract_if(.., |call| call.ends <= now) {
+            self.tally.answered += 1;
+            router.urgent |= router.holder.release(&call.pod, now) == Urgency::Now;
+            router.report_due.get_or_insert(now + REPORT_USE_EVERY);
+        }
+        let moves = self.rng.f64() < self.speed;
+        if let Some(assignment) =
+            router.stream.as_mut().filter(|_| moves).and_then(|s| s.down.pop_front())
+        {
+            router.holder.assign(assignment);
+            (router.unilateral, router.urgent) = (false, true);
+        }
+        if router.stream.is_none() && router.lost_at + FALL_BACK_AFTER <= now {
+            let served = self.pods.iter().filter(|(_, pod)| pod.served);
+            let slots = self.policy.slots_per_pod;
+            router.holder.fall_back(
+                served.map(|(id, _)| Grant { pod: id.clone(), address: ADDRESS, slots }).collect(),
+            );
+            router.unilateral = true;
+        }
+        self.dispatch(position);
+        let router = &mut self.routers[position];
+        let due = router.urgent || router.report_due.is_some_and(|at| at <= now);
+        // A report is made when the stream has room, so changes in between collapse into one.
+        if let Some(stream) = router.stream.as_mut().filter(|stream| due && stream.up.len() < 3) {
+            stream.up.push_back(Up::Report(router.holder.report(router.waiting.len() as u32, now)));
+            (router.urgent, router.report_due) = (false, None);
+            self.tally.reports += 1;
+        }
+    }
+
+    fn dispatch(&mut self, position: usize) {
+        let router = &mut self.routers[position];
+        while let Some(&(came, runs_for)) = router.waiting.front() {
+            match router.holder.acquire(self.now) {
+                Some((pod, _)) => {
+                    self.pods.entry(pod.clone()).and_modify(|pod| pod.calls_ever += 1);
+                    router.calls.push(Call {
+                        pod,
+                        ends: self.now + runs_for,
+                        unilateral: router.unilateral,
+                    });
+                    router.urgent |= self.policy.single_use;
+                }
+                None if router.holder.supply() == Supply::Failing => self.tally.refused += 1,
+                None => break,
+            }
+            router.waiting.pop_front();
+            router.report_due.get_or_insert(self.now + REPORT_USE_EVERY);
+            self.tally.longest_wait = self.tally.longest_wait.max(self.now - came);
+        }
+    }
+
+    fn run_leader(&mut self) {
+        let Some(Leader { ledger, roster, sequence, starts }) = &mut self.leader else { return };
+        let now = self.now;
+        for router in &mut self.routers {
+            let moves = self.rng.f64() < self.speed;
+            match router.stream.as_mut().filter(|_| moves).and_then(|stream| stream.up.pop_front())
+            {
+                Some(Up::Report(report)) => ledger.take_report(&router.id, &report, now),
+                Some(Up::Reported) => roster.reported(&router.id),
+                None => {}
+            }
+        }
+        let running: Vec<_> = self.routers.iter().map(|router| router.id.pod.clone()).collect();
+        roster.review(&running, now).iter().for_each(|gone| ledger.router_gone(gone, now));
+        for (start, id, _) in starts.extract_if(.., |(_, _, ends)| *ends <= now) {
+            if self.loads_fail {
+                self.pods.remove(&id);
+                ledger.start_failed(start, now);
+            } else {
+                self.pods.get_mut(&id).unwrap().served = !self.policy.single_use;
+                ledger.start_succeeded(start, id, ADDRESS, now);
+            }
+        }
+        ledger.set_mode(if roster.is_settled() {
+            Mode::Serve(self.policy.clone())
+        } else {
+            Mode::Wait
+        });
+        for action in ledger.step(sequence, now) {
+            match action {
+                Action::Assign(to, assignment) => {
+                    let router = self.routers.iter_mut().find(|router| router.id == to).unwrap();
+                    let stream = router.stream.as_mut().unwrap();
+                    // As on the real stream, an assignment that has not left yet is overwritten.
+                    stream.down.truncate(2);
+                    stream.down.push_back(assignment);
+                }
+                Action::Start(start) => {
+                    self.ids += 1;
+                    self.tally.started += 1;
+                    let id: PodId = format!("{:04}-{}", self.rng.u16(..10_000), self.ids).into();
+                    let revision = self.policy.revision.clone().unwrap();
+                    self.pods.insert(id.clone(), Pod { revision, served: false, calls_ever: 0 });
+                    starts.push((start, id, now + TICK * self.rng.u32(1..30)));
+                }
+                Action::Unmark(id) => self.pods.get_mut(&id).unwrap().served = false,
+                Action::Delete(id) => {
+                    let calls = self.routers.iter().flat_map(|router| &router.calls);
+                    assert!(
+                        calls.filter(|call| call.pod == id).all(|call| call.unilateral),
+                        "a busy pod was reaped"
+                    );
+                    self.pods.remove(&id);
+                    ledger.pod_gone(&id);
+                }
+            }
+        }
+        assert!(ledger.deadline().is_none_or(|at| at > now), "a deadline in the past would spin");
+    }
+
+    fn check(&self) {
+        for (id, pod) in &self.pods {
+            let calls = self.routers.iter().flat_map(|router| &router.calls);
+            let granted = calls.filter(|call| call.pod == *id && !call.unilateral).count();
+            assert!(granted <= self.policy.slots_per_pod as usize, "a pod has too many calls");
+            assert!(!self.policy.single_use || pod.calls_ever <= 1, "a pod was used twice");
+        }
+        let rolling =
+            self.pods.values().any(|pod| pod.revision != "0".into()) && self.pods.len() > 1;
+        assert!(self.pods.len() <= self.policy.max_pods + usize::from(rolling), "too many pods");
+        for router in &self.routers {
+            let calls = router.calls.iter().filter(|call| !call.unilateral);
+            assert!(
+                calls.into_iter().all(|call| self.pods.contains_key(&call.pod)),
+                "a call went to no pod"
+            );
+        }
+    }
+}
