@@ -1,0 +1,161 @@
+//! The route table: which route answers a call, and which routes hide one another. No I/O.
+//!
+//! Writers queue every route under the entries and methods that it claims. Readers see only the
+//! head of each queue, in an immutable index that a write replaces in one step. So a lookup takes
+//! no lock, and costs the same whether one tenant or all of them declare a path.
+
+mod claims;
+mod host;
+mod index;
+mod rule;
+mod shared_map;
+mod template;
+#[cfg(test)]
+mod tests;
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use arc_swap::ArcSwap;
+use http::{HeaderName, Method};
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use percent_encoding::percent_decode_str;
+
+use claims::{Claims, Placed};
+pub use host::normalize_host;
+use index::Index;
+use rule::Entry;
+pub use rule::{Rule, RuleError, RulePath};
+
+/// A longer path matches nothing. This bounds the time that a regex can take.
+pub const MAX_PATH_BYTES: usize = 8192;
+
+/// One trigger of a tenant.
+#[derive(Clone, Debug)]
+pub struct Route<T> {
+    pub name: String,
+    pub created: Timestamp,
+    pub rule: Arc<Rule>,
+    pub target: Arc<T>,
+}
+
+/// Why a route does not serve all of its methods.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Conflict {
+    /// The methods that earlier routes hold, sorted by name.
+    pub methods: Vec<Method>,
+    /// A route that serves in its place, if one is in the same namespace.
+    pub winner: Option<String>,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Lookup<T> {
+    Found(Found<T>),
+    WrongMethod,
+    NotFound,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Found<T> {
+    pub target: Arc<T>,
+    /// Each path variable's `X-Fission-Params-*` header name and decoded value.
+    pub params: Vec<(HeaderName, Vec<u8>)>,
+    /// How many bytes of the path, as the caller escaped it, are the rule's prefix.
+    /// It is `None` for an exact rule, and 0 for a templated prefix, which is never removed.
+    pub prefix_len: Option<usize>,
+}
+
+/// The routes of many tenants, each leading to a `T`.
+pub struct Table<T> {
+    index: ArcSwap<Index<Arc<Placed<T>>>>,
+    claims: Mutex<Claims<T>>,
+}
+
+impl<T> Default for Table<T> {
+    fn default() -> Self {
+        Self { index: ArcSwap::from_pointee(Index::new()), claims: Mutex::new(Claims::new()) }
+    }
+}
+
+impl<T> Table<T> {
+    /// Replaces a tenant's routes in one step. Of routes with one name, the first counts.
+    ///
+    /// Returns the other namespaces whose conflicts may have changed, sorted.
+    pub fn set_tenant(&self, namespace: &str, routes: Vec<Route<T>>) -> Vec<String> {
+        let mut claims = self.claims.lock();
+        let mut index = Index::clone(&self.index.load());
+        let mut affected = Vec::new();
+        for handover in claims.replace(namespace, routes) {
+            // Routes further back in the queue lose to a stranger both before and after.
+            let holders = handover.from.iter().chain(&handover.to);
+            let others = holders.map(|holder| &*holder.namespace).filter(|n| *n != namespace);
+            affected.extend(others.map(str::to_owned));
+            index.set(handover.claim, handover.to);
+        }
+        self.index.store(Arc::new(index));
+        affected.sort_unstable();
+        affected.dedup();
+        affected
+    }
+
+    /// What a route loses to earlier routes with the same kind, host and path text.
+    pub fn conflict(&self, namespace: &str, name: &str) -> Option<Conflict> {
+        self.claims.lock().conflict(namespace, name)
+    }
+
+    /// Finds the route for a call. `host` and `path` are as the caller sent them, without a query.
+    pub fn lookup(&self, host: &str, method: &Method, path: &str) -> Lookup<T> {
+        if path.len() > MAX_PATH_BYTES {
+            return Lookup::NotFound;
+        }
+        let decoded: Cow<[u8]> = percent_decode_str(path).into();
+        let host = normalize_host(host);
+        let index = self.index.load();
+        let mut miss = Lookup::NotFound;
+        for host in [&*host, ""] {
+            let mut best: Option<(&Entry, &Placed<T>)> = None;
+            index.candidates(host, &decoded, &mut |claim, holder| {
+                let entry = &*claim.entry;
+                if claim.method.as_ref() == Some(method) {
+                    let ahead = best.is_none_or(|(best_entry, best_holder)| {
+                        (entry.rank(), &**holder) < (best_entry.rank(), best_holder)
+                    });
+                    if ahead && entry.template.matches(&decoded) {
+                        best = Some((entry, holder));
+                    }
+                } else if best.is_none()
+                    && matches!(miss, Lookup::NotFound)
+                    && entry.template.matches(&decoded)
+                {
+                    miss = Lookup::WrongMethod;
+                }
+            });
+            if let Some((entry, Placed { route, .. })) = best {
+                return Lookup::Found(Found {
+                    target: route.target.clone(),
+                    params: entry.template.params(&decoded),
+                    prefix_len: route.rule.prefix_len().map(|len| escaped_len(path, len)),
+                });
+            }
+        }
+        miss
+    }
+
+    /// The number of routes, hidden ones included.
+    pub fn len(&self) -> usize {
+        self.claims.lock().route_count()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+}
+
+/// How many bytes at the start of `path` decode to `decoded_len` bytes.
+fn escaped_len(path: &str, decoded_len: usize) -> usize {
+    (0..decoded_len).fold(0, |at, _| match path.as_bytes().get(at..at + 3) {
+        Some([b'%', high, low]) if high.is_ascii_hexdigit() && low.is_ascii_hexdigit() => at + 3,
+        _ => at + 1,
+    })
+}

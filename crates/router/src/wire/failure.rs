@@ -1,0 +1,90 @@
+//! Every answer that the router gives in a function's place.
+
+use axum::body::Body;
+use http::header::{CONTENT_TYPE, RETRY_AFTER};
+use http::{HeaderValue, Response, StatusCode};
+use serde_json::json;
+
+use super::RequestId;
+use super::headers::COMPONENT;
+use super::rewrite::add_response_headers;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Failure {
+    /// No route matches, or its function is missing.
+    NotFound,
+    WrongMethod,
+    /// The function's `concurrency` is used up.
+    CapacityExceeded,
+    /// No pod could be loaded with the function, or not in time.
+    SpecializationFailed,
+    ExecutorUnavailable,
+    ConnectionRefused,
+    DialError,
+    /// The connection to the pod broke before the response headers.
+    FunctionError,
+    FunctionTimeout,
+    StreamIdle,
+    StreamMaxDuration,
+    ClientDisconnect,
+    Panic,
+}
+
+impl Failure {
+    /// The status, and the component and reason of those that have a JSON body.
+    fn row(self) -> (u16, Option<(&'static str, &'static str)>) {
+        match self {
+            Self::NotFound => (404, None),
+            Self::WrongMethod => (405, None),
+            Self::CapacityExceeded => (429, Some(("executor", "capacity_exceeded"))),
+            Self::SpecializationFailed => (500, Some(("executor", "specialization_failed"))),
+            Self::ExecutorUnavailable => (500, Some(("executor", "executor_unavailable"))),
+            Self::ConnectionRefused => (500, Some(("function", "connection_refused"))),
+            Self::DialError => (500, Some(("function", "dial_error"))),
+            Self::FunctionError => (500, Some(("function", "function_error"))),
+            Self::FunctionTimeout => (504, Some(("timeout", "function_timeout"))),
+            Self::StreamIdle => (504, Some(("timeout", "stream_idle"))),
+            Self::StreamMaxDuration => (504, Some(("timeout", "stream_max_duration"))),
+            Self::ClientDisconnect => (499, Some(("router", "client_disconnect"))),
+            Self::Panic => (502, None),
+        }
+    }
+
+    pub fn status(self) -> StatusCode {
+        StatusCode::from_u16(self.row().0).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR)
+    }
+
+    pub fn component(self) -> Option<&'static str> {
+        self.row().1.map(|(component, _)| component)
+    }
+
+    pub fn reason(self) -> Option<&'static str> {
+        self.row().1.map(|(_, reason)| reason)
+    }
+
+    /// The whole response: it needs no further rewriting.
+    pub fn response(self, request_id: Option<&RequestId>) -> Response<Body> {
+        let (content_type, text) = match self.row().1 {
+            Some((component, reason)) => {
+                let mut fields = json!({ "component": component, "reason": reason });
+                if let Some(request_id) = request_id {
+                    fields["requestId"] = request_id.as_str().into();
+                }
+                ("application/json", fields.to_string())
+            }
+            None => ("text/plain; charset=utf-8", format!("{}\n", self.status())),
+        };
+        let mut response = Response::new(Body::from(text));
+        *response.status_mut() = self.status();
+        let headers = response.headers_mut();
+        headers.insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+        if let Some(component) = self.component() {
+            headers.insert(COMPONENT, HeaderValue::from_static(component));
+        }
+        if self == Self::CapacityExceeded {
+            headers.insert(RETRY_AFTER, HeaderValue::from_static("1"));
+        }
+        add_response_headers(headers, request_id);
+        response
+    }
+}

@@ -1,0 +1,26 @@
+//! HTTP on both sides of the router: the listener, the rewriting of a call, and connections to
+//! function pods. Nothing here chooses a route or a pod.
+
+mod backend;
+mod failure;
+mod headers;
+mod link;
+mod relay;
+mod request_id;
+mod rewrite;
+mod server;
+#[cfg(test)]
+mod tests;
+mod write_timeout;
+
+pub use backend::{Backend, SendError, Unreachable};
+pub use failure::Failure;
+pub use headers::FunctionHeaders;
+pub use request_id::RequestId;
+pub use rewrite::{Rewrite, UpstreamPath, request_host, rewrite_request, rewrite_response};
+pub use server::serve;
+
+/// The bound on a request's or a response's first line and headers.
+const MAX_HEAD_BYTES: usize = 64 * 1024;
+/// The bound on each of a connection's two buffers.
+const MAX_BUFFER_BYTES: usize = 128 * 1024;

@@ -1,0 +1,144 @@
+//! Turns a caller's request into the one a function sees, and the function's response back.
+
+use std::io::Write;
+use std::net::IpAddr;
+
+use http::header::{
+    ACCESS_CONTROL_ALLOW_ORIGIN, EXPECT, FORWARDED, HOST, TRANSFER_ENCODING, VARY,
+    X_CONTENT_TYPE_OPTIONS,
+};
+use http::uri::PathAndQuery;
+use http::{HeaderMap, HeaderName, HeaderValue, Uri, Version, request, response};
+
+use super::headers::{
+    COMPONENT, FORWARDED_FOR, FORWARDED_HOST, FULL_URL, REQUEST_ID, header_value, is_reserved,
+    remove_hop_by_hop,
+};
+use super::{FunctionHeaders, RequestId};
+
+/// The part of the caller's path that the function sees, with the caller's escaping.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum UpstreamPath {
+    /// Just `/`.
+    Root,
+    /// What follows this many bytes, with a slash put first if it has none.
+    After(usize),
+}
+
+impl UpstreamPath {
+    /// `prefix_len` is `None` for an exact route, on which `keep_prefix` has no effect.
+    pub fn new(prefix_len: Option<usize>, keep_prefix: bool) -> Self {
+        prefix_len.map_or(Self::Root, |len| Self::After(if keep_prefix { 0 } else { len }))
+    }
+
+    fn apply(self, original: &PathAndQuery) -> Uri {
+        let rest = match self {
+            Self::Root => "",
+            Self::After(0) => return original.clone().into(),
+            Self::After(len) => original.path().get(len..).unwrap_or_default(),
+        };
+        let rest = rest.strip_prefix('/').unwrap_or(rest);
+        let text = match original.query() {
+            None if rest.is_empty() => return Uri::default(),
+            None => ["/", rest].concat(),
+            Some(query) => ["/", rest, "?", query].concat(),
+        };
+        // The pieces come from a valid target, so this one is valid too.
+        PathAndQuery::try_from(text).map(Uri::from).unwrap_or_default()
+    }
+}
+
+/// What the router knows about one call.
+#[derive(Debug)]
+pub struct Rewrite<'a> {
+    pub function: &'a FunctionHeaders,
+    pub path: UpstreamPath,
+    /// Each path variable's header name and decoded value.
+    pub params: Vec<(HeaderName, Vec<u8>)>,
+    pub request_id: &'a RequestId,
+    pub peer: IpAddr,
+}
+
+/// The host that a request asks for, with its port. Empty if it names none.
+pub fn request_host(request: &request::Parts) -> &str {
+    match request.uri.authority() {
+        Some(authority) => authority.as_str().rsplit('@').next().unwrap_or_default(),
+        None => request.headers.get(HOST).and_then(|host| host.to_str().ok()).unwrap_or_default(),
+    }
+}
+
+/// Call this once per call. [`Backend::send`](super::Backend::send) sets `Host` for each attempt.
+pub fn rewrite_request(request: &mut request::Parts, rewrite: Rewrite<'_>) {
+    let host = match request.headers.get(HOST) {
+        Some(host) if request.uri.authority().is_none() => host.clone(),
+        _ => header_value(request_host(request).into()),
+    };
+    let original = std::mem::take(&mut request.uri).into_parts().path_and_query;
+    let original = original.unwrap_or(PathAndQuery::from_static("/"));
+    request.uri = rewrite.path.apply(&original);
+    request.version = Version::HTTP_11;
+
+    let headers = &mut request.headers;
+    let chunked = headers.contains_key(TRANSFER_ENCODING);
+    // Removal comes first, so that `Connection` cannot name a header of ours away.
+    // The listener answers `Expect` itself.
+    remove_hop_by_hop(headers, |name| is_reserved(name) || name == EXPECT);
+    headers.reserve(10 + rewrite.params.len());
+    if chunked {
+        // Without it, hyper takes a GET of unknown length to have no body.
+        headers.insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
+    }
+    rewrite.function.insert_into(headers);
+    for (name, value) in rewrite.params {
+        headers.insert(name, header_value(value));
+    }
+    headers.insert(FULL_URL, header_value(original.as_str().into()));
+    headers.insert(REQUEST_ID, rewrite.request_id.header_value());
+    add_forwarded_host(headers, host);
+    add_forwarded_for(headers, rewrite.peer);
+}
+
+fn add_forwarded_host(headers: &mut HeaderMap, host: HeaderValue) {
+    if host.is_empty() || headers.contains_key(FORWARDED) || headers.contains_key(FORWARDED_HOST) {
+        return;
+    }
+    let is_ipv6 = host.as_bytes().starts_with(b"[");
+    let quote: &[u8] = if is_ipv6 { b"\"" } else { b"" };
+    let forwarded = [b"host=", quote, host.as_bytes(), quote, b";"].concat();
+    headers.insert(FORWARDED, header_value(forwarded));
+    headers.insert(FORWARDED_HOST, host);
+}
+
+fn add_forwarded_for(headers: &mut HeaderMap, peer: IpAddr) {
+    let mut chain = Vec::with_capacity(48);
+    for earlier in headers.get_all(FORWARDED_FOR) {
+        chain.extend_from_slice(earlier.as_bytes());
+        chain.extend_from_slice(b", ");
+    }
+    // Writing to a vector cannot fail.
+    let _ = write!(chain, "{}", peer.to_canonical());
+    headers.insert(FORWARDED_FOR, header_value(chain));
+}
+
+/// For a function's own response. Call it after adding any CORS headers.
+pub fn rewrite_response(response: &mut response::Parts, request_id: &RequestId) {
+    response.version = Version::HTTP_11;
+    // Clients take `X-Fission-Component` to mean that the platform failed.
+    remove_hop_by_hop(&mut response.headers, |name| name == COMPONENT);
+    add_response_headers(&mut response.headers, Some(request_id));
+}
+
+pub(super) fn add_response_headers(headers: &mut HeaderMap, request_id: Option<&RequestId>) {
+    if let Some(request_id) = request_id {
+        headers.insert(REQUEST_ID, request_id.header_value());
+    }
+    headers.insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+    let any_origin = headers.get(ACCESS_CONTROL_ALLOW_ORIGIN).is_some_and(|origin| origin == "*");
+    let lists = headers.get_all(VARY).iter();
+    let listed = lists
+        .flat_map(|list| list.as_bytes().split(|byte| *byte == b','))
+        .any(|name| name.trim_ascii().eq_ignore_ascii_case(b"origin"));
+    if !any_origin && !listed {
+        headers.append(VARY, HeaderValue::from_static("Origin"));
+    }
+}
