@@ -1,0 +1,104 @@
+{{/* What each component may do in a tenant. None may read Secrets or ConfigMaps by these rules. */}}
+
+{{- define "fissile.tenantRules.executor" -}}
+- apiGroups: [fission.io]
+  resources: [environments, packages, functions]
+  verbs: [list, watch]
+- apiGroups: [fission.io]
+  resources: [environments/status, functions/status]
+  verbs: [patch]
+- apiGroups: [""]
+  resources: [services]
+  verbs: [get, list, watch, create, update, delete]
+- apiGroups: [apps]
+  resources: [deployments]
+  verbs: [get, list, watch, create, update, delete]
+- apiGroups: [apps]
+  resources: [deployments/scale]
+  verbs: [patch]
+- apiGroups: [autoscaling]
+  resources: [horizontalpodautoscalers]
+  verbs: [get, list, watch, create, update, delete]
+- apiGroups: [""]
+  resources: [pods]
+  verbs: [get, list, watch, create, patch, delete]
+- apiGroups: [""]
+  resources: [events]
+  verbs: [create]
+{{ include "fissile.accountRules" (list (print .Release.Name "-fetcher") (print .Release.Name "-config-reader")) }}
+{{- end }}
+
+{{- define "fissile.tenantRules.router" -}}
+- apiGroups: [fission.io]
+  resources: [httptriggers, functions]
+  verbs: [list, watch]
+- apiGroups: [fission.io]
+  resources: [httptriggers/status]
+  verbs: [patch]
+- apiGroups: [""]
+  resources: [pods]
+  verbs: [list, watch]
+{{- end }}
+
+{{- define "fissile.tenantRules.buildermgr" -}}
+- apiGroups: [fission.io]
+  resources: [packages]
+  verbs: [list, watch]
+- apiGroups: [fission.io]
+  resources: [packages/status]
+  verbs: [patch]
+{{ include "fissile.accountRules" (list (print .Release.Name "-builder")) }}
+{{- end }}
+
+{{/* Takes a list of ClusterRoles. The rights to make service accounts and bind them to those. */}}
+{{- define "fissile.accountRules" -}}
+- apiGroups: [""]
+  resources: [serviceaccounts]
+  verbs: [get, list, watch, create, update, delete]
+- apiGroups: [rbac.authorization.k8s.io]
+  resources: [rolebindings]
+  verbs: [get, list, watch, create, update, delete]
+- apiGroups: [rbac.authorization.k8s.io]
+  resources: [clusterroles]
+  resourceNames: {{ toJson . }}
+  verbs: [bind]
+{{- end }}
+
+{{/* The resources of fissile.io are never stored. gRPC checks them with a SubjectAccessReview. */}}
+{{- define "fissile.statusRules" -}}
+- apiGroups: [fissile.io]
+  resources: [tenants]
+  verbs: [get, list, watch]
+{{- end }}
+
+{{/* Takes (list $ name namespace). Starts a Role, or a ClusterRole if the namespace is empty. */}}
+{{- define "fissile.role" -}}
+{{ include "fissile.rbacObject" (append . "Role") }}
+{{- end }}
+
+{{/* Takes (list $ name namespace roleKind component). Binds the role of the same name. */}}
+{{- define "fissile.binding" -}}
+{{ include "fissile.rbacObject" (append (slice . 0 3) "RoleBinding") }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: {{ index . 3 }}
+  name: {{ index . 1 }}
+subjects:
+  - kind: ServiceAccount
+    name: fissile-{{ index . 4 }}
+    namespace: {{ (first .).Release.Namespace | quote }}
+{{- end }}
+
+{{- define "fissile.rbacObject" -}}
+{{- $namespace := index . 2 -}}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ if not $namespace }}Cluster{{ end }}{{ last . }}
+metadata:
+  name: {{ index . 1 }}
+  {{- with $namespace }}
+  namespace: {{ quote . }}
+  {{- end }}
+  labels:
+    {{- include "fissile.labels" (first .) | nindent 4 }}
+{{- end }}

@@ -1,0 +1,35 @@
+{{/* Environment variables, as a map. An empty one is left out of the pod. */}}
+
+{{- define "fissile.settings" -}}
+FISSILE_INSTANCE: {{ .Release.Name | quote }}
+FISSILE_LOG: {{ .Values.logLevel | quote }}
+FISSILE_REMOVAL_STRATEGY: {{ .Values.removalStrategy }}
+FISSILE_TENANT_SELECTOR: {{ .Values.tenantSelector | quote }}
+FISSILE_WATCH_SCOPE: {{ .Values.watchScope }}
+FISSION_BUILDER_NAMESPACE: {{ include "fissile.names" (list .Values.builderNamespace) | quote }}
+FISSION_DEFAULT_NAMESPACE: {{ include "fissile.names" (list .Values.defaultNamespace) | quote }}
+FISSION_FUNCTION_NAMESPACE: {{ include "fissile.names" (list .Values.functionNamespace) | quote }}
+FISSION_RESOURCE_NAMESPACES: {{ include "fissile.additionalNamespaces" . | quote }}
+{{- end }}
+
+{{- define "fissile.settings.executor" -}}
+{{- $fetcher := .Values.fetcher | default dict -}}
+ADOPT_EXISTING_RESOURCES: {{ .Values.executor.adoptExistingResources | quote }}
+FETCHER_IMAGE: {{ include "fissile.image" (list . "fetcher") | quote }}
+FETCHER_IMAGE_PULL_POLICY: {{ .Values.pullPolicy }}
+FETCHER_MAXCPU: {{ dig "resources" "limits" "cpu" "" $fetcher | include "fissile.text" | quote }}
+FETCHER_MAXMEM: {{ dig "resources" "limits" "memory" "" $fetcher | include "fissile.text" | quote }}
+FETCHER_MINCPU: {{ dig "resources" "requests" "cpu" "" $fetcher | include "fissile.text" | quote }}
+FETCHER_MINMEM: {{ dig "resources" "requests" "memory" "" $fetcher | include "fissile.text" | quote }}
+RUNTIME_IMAGE_PULL_POLICY: {{ .Values.pullPolicy }}
+{{- if (.Values.runtimePodSpec).enabled }}
+FISSILE_RUNTIME_POD_SPEC: {{ .Values.runtimePodSpec.podSpec | default dict | toJson | quote }}
+{{- end }}
+{{- end }}
+
+{{- define "fissile.settings.router" -}}
+FISSILE_DRAIN_SECONDS: {{ int .Values.router.drainSeconds | quote }}
+{{- end }}
+
+{{- define "fissile.settings.buildermgr" -}}
+{{- end }}

@@ -1,0 +1,85 @@
+# Tenants
+
+# Namespaces that match this label selector are tenants. Empty: only the static list below.
+tenantSelector: fission.io/managed=true
+# The static list: tenants that need no label. The second is a list or a comma-separated string.
+defaultNamespace: default
+additionalFissionNamespaces: []
+# Where the function pods and builder accounts of the tenant `default` go. Other tenants' stay in
+# their own namespaces. These are created if missing, never deleted, and cannot be tenants.
+functionNamespace: ""
+builderNamespace: ""
+# cluster:   one watch per kind, with cluster-wide rights (none on Secrets or ConfigMaps).
+# namespace: watches and rights per tenant. The chart binds the roles in the static list's
+#            namespaces, which must exist. An administrator binds them in labelled ones.
+watchScope: cluster
+# When a tenant leaves, dispatch-remove deletes what Fissile made there and track-only leaves it.
+removalStrategy: dispatch-remove
+
+# Images
+
+image:
+  # Holds the images executor, router, buildermgr and fetcher.
+  registry: localhost/fissile
+  # Empty: the chart's appVersion.
+  tag: ""
+# For the control plane, the fetcher and Environments' images.
+pullPolicy: IfNotPresent
+# For the control plane's pods, as in `- name: my-registry`.
+imagePullSecrets: []
+
+# Control plane
+
+# A level, or a filter such as `info,executor=debug`.
+logLevel: info
+podAnnotations: {}
+
+# One executor leads and the others stand by.
+executor:
+  replicas: 2
+  # Accepted from Fission's values files. Warm pods are kept across restarts either way.
+  adoptExistingResources: false
+  # The executor signs what it tells a pod to load. The chart makes the key once and keeps it.
+  # Tools that render with `helm template` would make a new one each time: give them a Secret
+  # whose entry `key` holds 32 or more random characters.
+  signingKeySecret: ""
+  resources:
+    requests: {cpu: 50m, memory: 64Mi}
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+
+# Every router serves calls.
+router:
+  replicas: 2
+  # Of the Service `router`. With NodePort or LoadBalancer it carries only port 80.
+  serviceType: ClusterIP
+  # How long a stopping router waits for calls in flight.
+  drainSeconds: 120
+  resources:
+    requests: {cpu: 100m, memory: 64Mi}
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+
+# One buildermgr leads and any others stand by.
+buildermgr:
+  replicas: 1
+  resources:
+    requests: {cpu: 10m, memory: 32Mi}
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+
+# Function pods
+
+# The sidecar that puts code, Secrets and ConfigMaps into each function pod.
+fetcher:
+  resources:
+    requests: {cpu: 10m, memory: 16Mi}
+    limits: {}
+
+# A pod spec that is merged into every function pod, under the Environment's own.
+runtimePodSpec:
+  enabled: false
+  podSpec: {}
