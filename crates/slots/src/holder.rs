@@ -32,8 +32,20 @@ struct Pod {
 }
 
 impl Pod {
+    fn new(address: SocketAddr) -> Self {
+        Self { address, granted: 0, busy: 0, last_use: None, spent: false, broken_at: None }
+    }
+
     fn is_unusable(&self, now: Instant) -> bool {
         self.spent || self.broken_at.is_some_and(|at| now < at + AVOID_BROKEN)
+    }
+
+    fn has_room(&self, now: Instant) -> bool {
+        self.busy < self.granted && !self.is_unusable(now)
+    }
+
+    fn is_held(&self) -> bool {
+        self.granted > 0 || self.busy > 0
     }
 }
 
@@ -41,45 +53,61 @@ impl Pod {
 pub struct Holder {
     seen: Option<Version>,
     pods: BTreeMap<PodId, Pod>,
+    open: BTreeMap<PodId, Pod>,
+    last_use: Option<Instant>,
     single_use: bool,
     supply: Supply,
 }
 
 impl Holder {
-    /// Takes a free slot. The first pods fill first, so that the others can go idle.
+    /// Takes a free slot, or else the least busy open pod. Slots on the first pods go first, so
+    /// that the others can go idle.
     pub fn acquire(&mut self, now: Instant) -> Option<(PodId, SocketAddr)> {
-        let (id, pod) = self
-            .pods
-            .iter_mut()
-            .find(|(_, pod)| pod.busy < pod.granted && !pod.is_unusable(now))?;
+        let (id, pod) = match self.pods.iter_mut().find(|(_, pod)| pod.has_room(now)) {
+            Some((id, pod)) => {
+                pod.spent = self.single_use;
+                (id, pod)
+            }
+            None => {
+                let usable = self.open.iter_mut().filter(|(_, pod)| pod.has_room(now));
+                usable.min_by_key(|(_, pod)| (pod.busy, pod.last_use))?
+            }
+        };
         pod.busy += 1;
-        pod.spent = self.single_use;
         Some((id.clone(), pod.address))
     }
 
     pub fn release(&mut self, id: &str, now: Instant) -> Urgency {
-        let Some(pod) = self.pods.get_mut(id) else { return Urgency::Eventually };
+        self.last_use = Some(now);
+        let pods = if self.pods.contains_key(id) { &mut self.pods } else { &mut self.open };
+        let Some(pod) = pods.get_mut(id) else { return Urgency::Eventually };
         let awaited = pod.busy > pod.granted || pod.spent;
         pod.busy = pod.busy.saturating_sub(1);
         pod.last_use = Some(now);
-        if pod.busy == 0 && pod.granted == 0 {
-            self.pods.remove(id);
+        if !pod.is_held() {
+            pods.remove(id);
         }
         if awaited { Urgency::Now } else { Urgency::Eventually }
     }
 
     /// Stops using a pod that refused a connection.
     pub fn mark_broken(&mut self, id: &str, now: Instant) {
-        if let Some(pod) = self.pods.get_mut(id) {
+        if let Some(pod) = self.pods.get_mut(id).or(self.open.get_mut(id)) {
             pod.broken_at = Some(now);
         }
     }
 
-    /// Stops using a pod for good, since it has ended or lost its code.
+    /// Stops using slots on a pod for good, since it has ended or lost its code.
     pub fn mark_gone(&mut self, id: &str) {
         if let Some(pod) = self.pods.get_mut(id) {
             pod.spent = true;
         }
+    }
+
+    /// Names all the open pods.
+    pub fn set_open(&mut self, pods: impl IntoIterator<Item = (PodId, SocketAddr)>) {
+        let grants = pods.into_iter().map(|(pod, address)| Grant { pod, address, slots: u32::MAX });
+        replace_grants(&mut self.open, grants);
     }
 
     /// Obeys the executor. The next report is the answer that it waits for.
@@ -87,7 +115,7 @@ impl Holder {
         self.seen = Some(assignment.version);
         self.single_use = assignment.single_use;
         self.supply = assignment.supply;
-        self.replace_grants(assignment.grants);
+        replace_grants(&mut self.pods, assignment.grants);
     }
 
     /// Uses these slots on the router's own authority, until the next assignment.
@@ -101,13 +129,18 @@ impl Holder {
         self.supply = Supply::default();
     }
 
+    /// Whether each pod takes one call only, so that the executor must hear of every call at once.
+    pub fn is_single_use(&self) -> bool {
+        self.single_use
+    }
+
     pub fn supply(&self) -> Supply {
         self.supply
     }
 
     /// Whether a call is in flight on this pod, or may yet be sent to it.
     pub fn holds(&self, id: &str) -> bool {
-        self.pods.contains_key(id)
+        self.pods.contains_key(id) || self.open.contains_key(id)
     }
 
     pub fn report(&self, waiting: u32, now: Instant) -> Report {
@@ -118,16 +151,14 @@ impl Holder {
             idle: pod.last_use.map(|at| now.saturating_duration_since(at)),
             unusable: pod.is_unusable(now),
         };
-        Report { seen: self.seen, waiting, pods: self.pods.iter().map(usage).collect() }
+        Report { seen: self.seen, waiting, pods: self.pods.iter().map(usage).collect(), open_calls: self.open.values().map(|pod| pod.busy).sum(), idle: self.last_use.map(|at| now.saturating_duration_since(at)) }
     }
+}
 
-    fn replace_grants(&mut self, grants: Vec<Grant>) {
-        self.pods.values_mut().for_each(|pod| pod.granted = 0);
-        for Grant { pod, address, slots } in grants {
-            let new =
-                Pod { address, granted: 0, busy: 0, last_use: None, spent: false, broken_at: None };
-            self.pods.entry(pod).or_insert(new).granted = slots;
-        }
-        self.pods.retain(|_, pod| pod.granted > 0 || pod.busy > 0);
+fn replace_grants(pods: &mut BTreeMap<PodId, Pod>, grants: impl IntoIterator<Item = Grant>) {
+    pods.values_mut().for_each(|pod| pod.granted = 0);
+    for Grant { pod, address, slots } in grants {
+        pods.entry(pod).or_insert_with(|| Pod::new(address)).granted = slots;
     }
+    pods.retain(|_, pod| pod.is_held());
 }

@@ -5,6 +5,9 @@
 //! a [`Report`] one way and an [`Assignment`] the other. A call that finds a free slot costs no
 //! message.
 //!
+//! Pods that a Deployment runs are *open*: any router may call them without a slot, and only
+//! reports its use of them.
+//!
 //! A slot moves only after its holder has let go, in a report that echoes the latest assignment,
 //! or once the [`Roster`] says that the holder is gone.
 
@@ -14,6 +17,6 @@ mod message;
 mod roster;
 
 pub use holder::{Holder, Urgency};
-pub use ledger::{Action, Ledger, Mode, PodState, Policy, Sequence, StartId};
-pub use message::{Assignment, Grant, PodId, PodUse, Report, RouterId, Supply, Version};
+pub use ledger::{Action, Ledger, Mode, PodState, Policy, Usage, Sequence, StartId};
+pub use message::{FunctionKey, Assignment, Grant, PodId, PodUse, Report, RouterId, Supply, Version};
 pub use roster::Roster;

@@ -5,6 +5,14 @@ use std::{net::SocketAddr, sync::Arc, time::Duration};
 /// A pod's UID.
 pub type PodId = Arc<str>;
 
+/// One life of one Function.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct FunctionKey {
+    pub namespace: Arc<str>,
+    pub name: Arc<str>,
+    pub uid: Arc<str>,
+}
+
 /// One run of one router process.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct RouterId {
@@ -67,11 +75,15 @@ pub struct Report {
     pub seen: Option<Version>,
     pub waiting: u32,
     pub pods: Vec<PodUse>,
+    /// Calls in flight on open pods.
+    pub open_calls: u32,
+    /// The time since a call last ended, on any pod.
+    pub idle: Option<Duration>,
 }
 
 impl Report {
     /// Whether the router neither holds nor wants anything.
     pub fn is_empty(&self) -> bool {
-        self.waiting == 0 && self.pods.is_empty()
+        self.waiting == 0 && self.open_calls == 0 && self.pods.is_empty()
     }
 }

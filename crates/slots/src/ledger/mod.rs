@@ -23,6 +23,9 @@ const DEFAULT_LONGEST_CALL: Duration = Duration::from_secs(300);
 pub struct Policy {
     /// What new pods would load. `None` when none can start; pods that serve then go on serving.
     pub revision: Option<Arc<str>>,
+    /// Whether the function has open pods, or soon will. Calls are then never refused, and a pod of
+    /// `revision` is started to take over from them.
+    pub has_open_pods: bool,
     pub slots_per_pod: u32,
     pub max_pods: usize,
     pub retained_pods: usize,
@@ -30,6 +33,14 @@ pub struct Policy {
     pub idle_timeout: Duration,
     /// A drained pod is deleted after this long, even if a router has not let go.
     pub longest_call: Duration,
+}
+
+/// How a function is used, as last reported.
+#[derive(Clone, Copy, Debug)]
+pub struct Usage {
+    pub calls_wait: bool,
+    pub calls_run: bool,
+    pub last_use: Option<Instant>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -98,6 +109,7 @@ pub struct Ledger {
     starts_ever: u64,
     /// The revision that loaded last.
     proven: Option<Arc<str>>,
+    last_use: Option<Instant>,
     failures: u32,
     paused_until: Option<Instant>,
     polling_until: Option<Instant>,
@@ -113,6 +125,7 @@ impl Default for Ledger {
             starts: BTreeMap::new(),
             starts_ever: 0,
             proven: None,
+            last_use: None,
             failures: 0,
             paused_until: None,
             polling_until: None,
@@ -133,6 +146,7 @@ impl Ledger {
     }
 
     pub fn take_report(&mut self, router: &RouterId, report: &Report, now: Instant) {
+        self.last_use = self.last_use.max(report.idle.and_then(|idle| now.checked_sub(idle)));
         if report.is_empty() && !self.shares.contains_key(router) {
             return;
         }
@@ -165,6 +179,7 @@ impl Ledger {
 
     pub fn router_gone(&mut self, router: &RouterId, now: Instant) {
         self.drain_if_single_use(router, now);
+        self.last_use = self.last_use.max(self.shares.get(router).map(|_| now));
         // Its last calls went unreported, so the idle time of its pods starts now.
         for id in self.shares.remove(router).iter().flat_map(|share| share.pods.keys()) {
             self.pods.entry(id.clone()).and_modify(|pod| pod.last_use = now);
@@ -282,11 +297,18 @@ impl Ledger {
         self.shares.keys()
     }
 
-    /// Calls in flight and waiting, as last reported.
-    pub fn calls(&self) -> u64 {
-        let busy =
-            self.shares.values().flat_map(|share| share.pods.values()).map(|slots| slots.busy);
-        busy.chain(self.shares.values().map(|share| share.waiting)).map(u64::from).sum()
+    pub fn usage(&self) -> Usage {
+        let is_busy = |share: &Share| share.open_calls > 0 || share.pods.values().any(|slots| slots.busy > 0);
+        Usage {
+            calls_wait: self.shares.values().any(|share| share.connected && share.waiting > 0),
+            calls_run: self.shares.values().any(is_busy),
+            last_use: self.last_use,
+        }
+    }
+
+    /// Whether any pod serves, whatever its revision.
+    pub fn is_serving_any(&self) -> bool {
+        self.serving().next().is_some()
     }
 
     fn serving(&self) -> impl Iterator<Item = (&PodId, &Pod)> {
@@ -334,10 +356,7 @@ impl Ledger {
                 actions.push(Action::Assign(router.clone(), next));
             }
             // A router that refuses calls must hear when to stop.
-            !(share.answered
-                && share.pods.is_empty()
-                && share.waiting == 0
-                && supply != Supply::Failing)
+            !(share.answered && share.is_empty() && supply != Supply::Failing)
         });
     }
 }

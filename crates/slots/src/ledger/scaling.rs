@@ -32,7 +32,7 @@ impl Ledger {
         &self,
         policy: &Policy,
     ) -> impl Iterator<Item = (&PodId, Instant)> {
-        let calls_wait = self.shares.values().any(|share| share.connected && share.waiting > 0);
+        let calls_wait = self.usage().calls_wait;
         let may_be_in_use = |pod: &PodId| {
             self.shares.values().any(|share| {
                 let slots = share.slots(pod);
@@ -58,11 +58,11 @@ impl Ledger {
         let Some(revision) = policy.revision.as_ref().filter(|_| self.paused_until.is_none())
         else {
             self.polling_until = None;
-            return if serving + self.starts.len() == 0 {
-                Supply::Failing
-            } else {
-                Supply::AtLimit
-            };
+            return match serving + self.starts.len() {
+ _ if policy.has_open_pods => Supply::Growing,
+ 0 => Supply::Failing,
+ _ => Supply::AtLimit,
+ };
         };
         let need: u64 = self.shares.values().map(|share| self.need(share)).sum();
         let wanted = usize::try_from(need.div_ceil(policy.slots_per_pod.max(1).into()))
@@ -71,7 +71,7 @@ impl Ledger {
 
         let serves_current = self.serving().any(|(_, pod)| policy.is_current(pod));
         let proven = serves_current || self.proven.as_ref() == Some(revision);
-        let replacing = serving > 0 && !serves_current;
+        let replacing = (serving > 0 || policy.has_open_pods) && !serves_current;
         let rolling = self.pods.values().any(|pod| !policy.is_current(pod));
         let room = (policy.max_pods.saturating_add(rolling.into()))
             .saturating_sub(self.pods.len() + self.starts.len());

@@ -18,6 +18,7 @@ pub(super) struct Slots {
 pub(super) struct Share {
     pub pods: BTreeMap<PodId, Slots>,
     pub waiting: u32,
+    pub open_calls: u32,
     pub connected: bool,
     pub reported_at: Instant,
     pub sent: Option<Assignment>,
@@ -34,6 +35,7 @@ impl Share {
         Self {
             pods: BTreeMap::new(),
             waiting: 0,
+            open_calls: 0,
             connected: true,
             reported_at: now,
             sent: None,
@@ -50,6 +52,7 @@ impl Share {
         self.ask_again |= lost;
         self.answered = echoes;
         self.waiting = report.waiting;
+        self.open_calls = report.open_calls;
         self.reported_at = now;
         // An assignment on its way may still hand out anything that is charged now.
         let listed = self.sent.iter().flat_map(|sent| &sent.grants);
@@ -67,6 +70,10 @@ impl Share {
         }
         self.pods.retain(|_, slots| slots.charged > 0);
         lost
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.pods.is_empty() && self.waiting == 0 && self.open_calls == 0
     }
 
     pub fn slots(&self, pod: &str) -> Slots {

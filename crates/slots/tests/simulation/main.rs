@@ -13,6 +13,7 @@ const SECOND: Duration = Duration::from_secs(1);
 fn policy(slots_per_pod: u32, max_pods: usize) -> Policy {
     Policy {
         revision: Some("0".into()),
+        has_open_pods: false,
         slots_per_pod,
         max_pods,
         retained_pods: 0,

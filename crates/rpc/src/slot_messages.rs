@@ -1,0 +1,108 @@
+use std::time::Duration;
+
+use slots::{Assignment, FunctionKey, Grant, PodUse, Report, Supply, Version};
+
+use crate::v1::{self, slot_assignment, slot_report};
+
+impl v1::SlotReport {
+    pub fn pack(function: &FunctionKey, report: Report) -> Self {
+        let millis = |idle: Duration| u64::try_from(idle.as_millis()).unwrap_or(u64::MAX);
+        let pod = |usage: PodUse| slot_report::Pod {
+            uid: usage.pod.to_string(),
+            held: usage.held,
+            busy: usage.busy,
+            idle_millis: usage.idle.map(millis),
+            unusable: usage.unusable,
+        };
+        Self {
+            function: Some(function.into()),
+            seen: report.seen.map(Into::into),
+            waiting: report.waiting,
+            pods: report.pods.into_iter().map(pod).collect(),
+            open_calls: report.open_calls,
+            idle_millis: report.idle.map(millis),
+        }
+    }
+
+    pub fn unpack(self) -> Option<(FunctionKey, Report)> {
+        let usage = |pod: slot_report::Pod| PodUse {
+            pod: pod.uid.into(),
+            held: pod.held,
+            busy: pod.busy,
+            idle: pod.idle_millis.map(Duration::from_millis),
+            unusable: pod.unusable,
+        };
+        let report = Report {
+            seen: self.seen.map(Into::into),
+            waiting: self.waiting,
+            pods: self.pods.into_iter().map(usage).collect(),
+            open_calls: self.open_calls,
+            idle: self.idle_millis.map(Duration::from_millis),
+        };
+        Some((self.function?.into(), report))
+    }
+}
+
+impl v1::SlotAssignment {
+    pub fn pack(function: &FunctionKey, assignment: Assignment) -> Self {
+        let grant = |grant: Grant| slot_assignment::Grant {
+            pod_uid: grant.pod.to_string(),
+            address: grant.address.to_string(),
+            slots: grant.slots,
+        };
+        let supply = match assignment.supply {
+            Supply::Growing => slot_assignment::Supply::Growing,
+            Supply::AtLimit => slot_assignment::Supply::AtLimit,
+            Supply::Failing => slot_assignment::Supply::Failing,
+        };
+        Self {
+            function: Some(function.into()),
+            version: Some(assignment.version.into()),
+            grants: assignment.grants.into_iter().map(grant).collect(),
+            single_use: assignment.single_use,
+            supply: supply.into(),
+        }
+    }
+
+    pub fn unpack(self) -> Option<(FunctionKey, Assignment)> {
+        let supply = match self.supply() {
+            slot_assignment::Supply::Growing => Supply::Growing,
+            slot_assignment::Supply::AtLimit => Supply::AtLimit,
+            slot_assignment::Supply::Failing => Supply::Failing,
+        };
+        let grant = |grant: slot_assignment::Grant| {
+            Some(Grant { pod: grant.pod_uid.into(), address: grant.address.parse().ok()?, slots: grant.slots })
+        };
+        let assignment = Assignment {
+            version: self.version?.into(),
+            grants: self.grants.into_iter().map(grant).collect::<Option<_>>()?,
+            single_use: self.single_use,
+            supply,
+        };
+        Some((self.function?.into(), assignment))
+    }
+}
+
+impl From<&FunctionKey> for v1::FunctionKey {
+    fn from(key: &FunctionKey) -> Self {
+        Self { namespace: key.namespace.to_string(), name: key.name.to_string(), uid: key.uid.to_string() }
+    }
+}
+
+impl From<v1::FunctionKey> for FunctionKey {
+    fn from(key: v1::FunctionKey) -> Self {
+        Self { namespace: key.namespace.into(), name: key.name.into(), uid: key.uid.into() }
+    }
+}
+
+impl From<Version> for v1::SlotVersion {
+    fn from(Version { term, sequence }: Version) -> Self {
+        Self { term, sequence }
+    }
+}
+
+impl From<v1::SlotVersion> for Version {
+    fn from(v1::SlotVersion { term, sequence }: v1::SlotVersion) -> Self {
+        Self { term, sequence }
+    }
+}
