@@ -16,6 +16,11 @@ watchScope: cluster
 # When a tenant leaves, dispatch-remove deletes what Fissile made there and track-only leaves it.
 removalStrategy: dispatch-remove
 
+# Installs the CRDs that are missing and upgrades those that this release made. Fission's own stay
+# as they are, and none is ever deleted. Tools that render with `helm template` cannot see what
+# exists: there, turn this off to keep Fission's.
+installCRDs: true
+
 # Images
 
 image:
