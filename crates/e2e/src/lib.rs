@@ -1,1 +1,66 @@
-//! Tests of the installed chart on a real cluster.
+//! The harness for `tests/cluster`, which test the installed chart from inside `dev/cluster exec`.
+//!
+//! A test takes the install with [`Cluster::shared`] or [`Cluster::exclusive`], makes its own
+//! [`Namespace`]s, and deploys [`Function`]s there. They run on `test-runtime`, which answers each
+//! call with an [`Echo`].
+
+pub mod api;
+mod archive;
+mod audit;
+mod call;
+pub mod command;
+mod control_plane;
+mod echo;
+mod function;
+pub mod grpc;
+mod held;
+mod install;
+mod metrics;
+mod namespace;
+mod pod;
+mod traffic;
+mod wait;
+mod witness;
+
+pub use archive::{FileServer, literal, zip};
+pub use audit::{Audit, AuditEntry};
+pub use call::{Answer, Call};
+pub use control_plane::Component;
+pub use echo::{DELAY_LOAD, Echo, FAIL_TO_LOAD, hex, sha256};
+pub use function::Function;
+pub use held::HeldCall;
+pub use install::{Cluster, Exclusive};
+pub use metrics::{Levels, Metrics};
+pub use namespace::{ENVIRONMENT, Namespace, unique};
+pub use pod::{Frozen, Pod};
+pub use traffic::{Outcome, Report, Traffic};
+pub use wait::{eventually, throughout, within};
+pub use witness::Witness;
+
+/// The Helm release.
+pub const RELEASE: &str = "fissile";
+/// The namespace of the release.
+pub const HOME: &str = "fission";
+/// The address at which pods reach a test's own servers.
+const NODE_IP: &str = "10.244.0.1";
+
+/// Picks `full` under `FULL_SIZE=1`.
+pub fn scaled<T>(quick: T, full: T) -> T {
+    if std::env::var("FULL_SIZE").is_ok_and(|value| value == "1") { full } else { quick }
+}
+
+/// Like `assert_eq!`, but returns the error, so that it works inside [`eventually`].
+#[macro_export]
+macro_rules! ensure_eq {
+    ($actual:expr, $expected:expr) => {
+        match (&$actual, &$expected) {
+            (actual, expected) => anyhow::ensure!(
+                *actual == *expected,
+                "{}:{}: {} is {actual:?}, not {expected:?}",
+                file!(),
+                line!(),
+                stringify!($actual),
+            ),
+        }
+    };
+}

@@ -1,0 +1,74 @@
+//! The two specialize endpoints.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+use std::{fs, io};
+
+use axum::Json;
+use axum::extract::State;
+use e2e::{DELAY_LOAD, FAIL_TO_LOAD};
+use serde::Deserialize;
+
+use crate::{Refusal, Runtime, refusal};
+
+pub struct Loaded {
+    pub code: String,
+    pub endpoint: &'static str,
+    pub entry_point: String,
+}
+
+#[derive(Deserialize)]
+pub struct Order {
+    filepath: PathBuf,
+    #[serde(rename = "functionName")]
+    entry_point: String,
+}
+
+pub async fn version_1(State(runtime): State<Arc<Runtime>>) -> Result<(), Refusal> {
+    let order = Order { filepath: "/userfunc/user".into(), entry_point: String::new() };
+    load(&runtime, "/specialize", order).await
+}
+
+pub async fn version_2(
+    State(runtime): State<Arc<Runtime>>,
+    Json(order): Json<Order>,
+) -> Result<(), Refusal> {
+    load(&runtime, "/v2/specialize", order).await
+}
+
+async fn load(runtime: &Runtime, endpoint: &'static str, order: Order) -> Result<(), Refusal> {
+    let code = read(&order.filepath).map_err(refusal)?;
+    if code.starts_with(FAIL_TO_LOAD) {
+        return Err(refusal(code));
+    }
+    if let Some(seconds) = code.strip_prefix(DELAY_LOAD) {
+        tokio::time::sleep(Duration::from_secs(seconds.parse().map_err(refusal)?)).await;
+    }
+    let loaded = Loaded { code, endpoint, entry_point: order.entry_point };
+    runtime.loaded.set(loaded).map_err(|_| refusal("a function is loaded already"))
+}
+
+fn read(path: &Path) -> io::Result<String> {
+    if !path.is_dir() {
+        return read_file(path);
+    }
+    let (mut folders, mut lines) = (vec![path.to_owned()], Vec::new());
+    while let Some(folder) = folders.pop() {
+        for entry in fs::read_dir(folder)? {
+            let entry = entry?.path();
+            if entry.is_dir() {
+                folders.push(entry);
+            } else {
+                let name = entry.strip_prefix(path).map_err(io::Error::other)?;
+                lines.push(format!("{}={}", name.display(), read_file(&entry)?));
+            }
+        }
+    }
+    lines.sort();
+    Ok(lines.join("\n"))
+}
+
+fn read_file(path: &Path) -> io::Result<String> {
+    Ok(String::from_utf8_lossy(&fs::read(path)?).into_owned())
+}

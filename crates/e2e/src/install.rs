@@ -1,0 +1,198 @@
+//! The one Helm release that all tests take turns with.
+
+use std::net::SocketAddr;
+use std::ops::Deref;
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+use serde_json::{Value, json};
+use tokio::sync::{Mutex, RwLock, RwLockReadGuard, RwLockWriteGuard};
+
+use crate::api::{Api, DEPLOYMENT, NAMESPACE, POD, SERVICE, text};
+use crate::command::{run, run_with_input};
+use crate::{Component, Frozen, HOME, Pod, RELEASE, eventually};
+
+/// Held while a test waits for its turn, so that tests start in order and only one installs.
+static QUEUE: Mutex<()> = Mutex::const_new(());
+static TURN: RwLock<()> = RwLock::const_new(());
+static STATE: parking_lot::Mutex<State> = parking_lot::Mutex::new(State {
+    values: None,
+    settled: false,
+    signalled: Vec::new(),
+    broken: None,
+});
+
+struct State {
+    /// On top of `dev/values.yaml`.
+    values: Option<Value>,
+    settled: bool,
+    /// The next test gets new pods for these, since the kubelet delays a second restart.
+    signalled: Vec<String>,
+    /// Why the default install failed. The remaining tests then fail at once.
+    broken: Option<String>,
+}
+
+/// A test's hold on the install.
+pub struct Cluster {
+    /// For cluster-wide objects.
+    pub api: Api,
+    /// For objects in the install's namespace.
+    pub home: Api,
+    /// The Service `router`.
+    pub router: SocketAddr,
+    _turn: Turn,
+}
+
+enum Turn {
+    Shared { _guard: RwLockReadGuard<'static, ()> },
+    Exclusive { _guard: RwLockWriteGuard<'static, ()> },
+}
+
+impl Cluster {
+    /// The default install, for a test that only adds tenants.
+    pub async fn shared() -> Result<Self> {
+        let _queue = QUEUE.lock().await;
+        let guard = TURN.read().await;
+        if is_ready_with(&json!({})) {
+            return Self::connect(Turn::Shared { _guard: guard }).await;
+        }
+        drop(guard);
+        let guard = TURN.write().await;
+        prepare(json!({})).await?;
+        Self::connect(Turn::Shared { _guard: guard.downgrade() }).await
+    }
+
+    /// The default install, for a test that disturbs or measures it.
+    pub async fn exclusive() -> Result<Exclusive> {
+        Self::with_values(json!({})).await
+    }
+
+    /// The install with these Helm values, for this test alone.
+    pub async fn with_values(values: Value) -> Result<Exclusive> {
+        let _queue = QUEUE.lock().await;
+        let guard = TURN.write().await;
+        if !is_ready_with(&values) {
+            prepare(values).await?;
+        }
+        STATE.lock().settled = false;
+        Ok(Exclusive(Self::connect(Turn::Exclusive { _guard: guard }).await?))
+    }
+
+    async fn connect(turn: Turn) -> Result<Self> {
+        let api = Api::connect().await?;
+        let home = api.namespaced(HOME);
+        let ip = text(&home.get(SERVICE, "router").await?["spec"]["clusterIP"]).parse()?;
+        Ok(Self { api, home, router: SocketAddr::new(ip, 80), _turn: turn })
+    }
+}
+
+fn is_ready_with(values: &Value) -> bool {
+    let state = STATE.lock();
+    state.settled && state.values.as_ref() == Some(values)
+}
+
+async fn prepare(values: Value) -> Result<()> {
+    // These tests break things, so they must never reach whatever cluster KUBECONFIG names.
+    let inside = std::env::var("KUBECONFIG").is_ok_and(|path| path.starts_with("/run/cluster/"));
+    ensure!(inside && Path::new("/run/cluster/parts").is_dir(), "run this with dev/cluster-test");
+    if let Some(cause) = STATE.lock().broken.clone() {
+        bail!("the install failed for an earlier test: {cause}");
+    }
+    let outcome = restore(&values).await;
+    let mut state = STATE.lock();
+    state.settled = outcome.is_ok();
+    if values == json!({}) {
+        state.broken = outcome.as_ref().err().map(|error| format!("{error:#}"));
+    }
+    outcome
+}
+
+async fn restore(values: &Value) -> Result<()> {
+    let api = Api::connect().await?;
+    let labels = json!({"pod-security.kubernetes.io/enforce": "restricted"});
+    api.apply(NAMESPACE, HOME, json!({"metadata": {"labels": labels}})).await?;
+    let home = api.namespaced(HOME);
+    let signalled = std::mem::take(&mut STATE.lock().signalled);
+    for pod in signalled {
+        home.delete(POD, &pod).await?;
+    }
+    upgrade(values).await?;
+    crate::control_plane::settle(&home).await
+}
+
+async fn upgrade(values: &Value) -> Result<()> {
+    let installed = STATE.lock().values.take();
+    if installed.as_ref() != Some(values) {
+        let line = format!(
+            "helm upgrade --install {RELEASE} charts/fissile --namespace {HOME} \
+             --values dev/values.yaml --values -"
+        );
+        run_with_input(&line, &values.to_string()).await?;
+    }
+    STATE.lock().values = Some(values.clone());
+    Ok(())
+}
+
+/// A hold that may disturb the install. The next test's hold puts it right.
+pub struct Exclusive(Cluster);
+
+impl Deref for Exclusive {
+    type Target = Cluster;
+
+    fn deref(&self) -> &Cluster {
+        &self.0
+    }
+}
+
+impl Exclusive {
+    /// Runs `helm upgrade`, and does not wait for the rollout.
+    pub async fn upgrade(&self, values: Value) -> Result<()> {
+        upgrade(&values).await
+    }
+
+    /// Does what `kubectl rollout restart` does, and does not wait.
+    pub async fn roll(&self, component: Component) -> Result<()> {
+        let annotations = json!({"e2e/restart": crate::unique("restart")});
+        let patch = json!({"spec": {"template": {"metadata": {"annotations": annotations}}}});
+        self.home.patch(DEPLOYMENT, component.name(), patch).await.map(drop)
+    }
+
+    /// Sends a signal, such as `SIGKILL`, to a control-plane pod's process.
+    pub async fn signal(&self, pod: &Pod, signal: &str) -> Result<()> {
+        STATE.lock().signalled.push(pod.name.clone());
+        pod.signal(signal).await
+    }
+
+    pub async fn freeze(&self, pod: &Pod) -> Result<Frozen> {
+        STATE.lock().signalled.push(pod.name.clone());
+        pod.freeze().await
+    }
+
+    /// Waits until the kubelet has started a new process in the pod, and that one is ready.
+    pub async fn restarted(&self, pod: &Pod) -> Result<()> {
+        eventually("the pod's process to be replaced", async || {
+            let now = Pod::from(&self.home.get(POD, &pod.name).await?);
+            ensure!(now.restarts > pod.restarts && now.ready, "{now:?}");
+            now.readiness().await.map(drop)
+        })
+        .await
+    }
+
+    /// Kills the API server, and returns once it is back.
+    pub async fn stop_api_server(&self, seconds: u64) -> Result<()> {
+        let outcome = run(&format!("dev/cluster bounce kube-apiserver {seconds}")).await;
+        outcome.map(drop).context("cannot restart the API server")
+    }
+
+    /// Waits until earlier tests' namespaces have gone, and with them any work that they cause.
+    pub async fn quiet(&self) -> Result<()> {
+        eventually("earlier tests' namespaces to go", async || {
+            for namespace in self.api.list(NAMESPACE, "").await? {
+                let (name, status) = (&namespace["metadata"]["name"], &namespace["status"]);
+                ensure!(status["phase"] == "Active", "{name}: {status}");
+            }
+            Ok(())
+        })
+        .await
+    }
+}

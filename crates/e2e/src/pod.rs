@@ -1,0 +1,65 @@
+//! Pods, and signals to their processes.
+
+use std::net::{IpAddr, SocketAddr};
+
+use anyhow::{Context, Result};
+use serde_json::Value;
+
+use crate::api::{condition, items, text};
+use crate::command::{clean_up, run};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Pod {
+    pub name: String,
+    pub ip: Option<IpAddr>,
+    pub ready: bool,
+    pub terminating: bool,
+    /// Whether routers may send it calls.
+    pub served: bool,
+    pub restarts: u64,
+    container: String,
+}
+
+impl From<&Value> for Pod {
+    fn from(pod: &Value) -> Self {
+        let containers = &pod["status"]["containerStatuses"];
+        Self {
+            name: text(&pod["metadata"]["name"]).to_owned(),
+            ip: text(&pod["status"]["podIP"]).parse().ok(),
+            ready: condition(pod, "Ready")["status"] == "True",
+            terminating: !pod["metadata"]["deletionTimestamp"].is_null(),
+            served: pod["metadata"]["labels"]["fission.io/served"] == "true",
+            restarts: items(containers).iter().filter_map(|c| c["restartCount"].as_u64()).sum(),
+            container: text(&containers[0]["containerID"]).replace("containerd://", ""),
+        }
+    }
+}
+
+impl Pod {
+    pub fn address(&self, port: u16) -> Result<SocketAddr> {
+        Ok((self.ip.with_context(|| format!("{self:?} has no IP"))?, port).into())
+    }
+
+    /// The cluster's own containerd finds the process, so no other can be hit, and needs no root.
+    fn signal_command(&self, signal: &str) -> String {
+        format!("ctr --namespace k8s.io tasks kill --signal {signal} {}", self.container)
+    }
+
+    pub(crate) async fn signal(&self, signal: &str) -> Result<()> {
+        run(&self.signal_command(signal)).await.map(drop)
+    }
+
+    pub(crate) async fn freeze(&self) -> Result<Frozen> {
+        self.signal("SIGSTOP").await?;
+        Ok(Frozen(self.clone()))
+    }
+}
+
+/// A stopped process, which goes on when this is dropped.
+pub struct Frozen(Pod);
+
+impl Drop for Frozen {
+    fn drop(&mut self) {
+        clean_up(&self.0.signal_command("SIGCONT"));
+    }
+}
