@@ -19,6 +19,10 @@ pub const RUNTIME_PORT: u16 = 8888;
 
 pub const ROUTE: &str = "/load";
 pub const HEALTH_ROUTE: &str = "/healthz";
+/// Answers 200 once a function has been loaded.
+pub const READY_ROUTE: &str = "/ready";
+/// Answers once nobody is connected to the runtime any more. It is the pod's preStop hook.
+pub const DRAIN_ROUTE: &str = "/drain";
 pub const SIGNATURE_HEADER: &str = "x-fissile-signature";
 
 /// The fetcher's setting that holds [`Signer::public_key`].

@@ -71,7 +71,11 @@ impl v1::SlotAssignment {
             slot_assignment::Supply::Failing => Supply::Failing,
         };
         let grant = |grant: slot_assignment::Grant| {
-            Some(Grant { pod: grant.pod_uid.into(), address: grant.address.parse().ok()?, slots: grant.slots })
+            Some(Grant {
+                pod: grant.pod_uid.into(),
+                address: grant.address.parse().ok()?,
+                slots: grant.slots,
+            })
         };
         let assignment = Assignment {
             version: self.version?.into(),
@@ -85,7 +89,11 @@ impl v1::SlotAssignment {
 
 impl From<&FunctionKey> for v1::FunctionKey {
     fn from(key: &FunctionKey) -> Self {
-        Self { namespace: key.namespace.to_string(), name: key.name.to_string(), uid: key.uid.to_string() }
+        Self {
+            namespace: key.namespace.to_string(),
+            name: key.name.to_string(),
+            uid: key.uid.to_string(),
+        }
     }
 }
 

@@ -151,7 +151,13 @@ impl Holder {
             idle: pod.last_use.map(|at| now.saturating_duration_since(at)),
             unusable: pod.is_unusable(now),
         };
-        Report { seen: self.seen, waiting, pods: self.pods.iter().map(usage).collect(), open_calls: self.open.values().map(|pod| pod.busy).sum(), idle: self.last_use.map(|at| now.saturating_duration_since(at)) }
+        Report {
+            seen: self.seen,
+            waiting,
+            pods: self.pods.iter().map(usage).collect(),
+            open_calls: self.open.values().map(|pod| pod.busy).sum(),
+            idle: self.last_use.map(|at| now.saturating_duration_since(at)),
+        }
     }
 }
 

@@ -17,6 +17,8 @@ mod message;
 mod roster;
 
 pub use holder::{Holder, Urgency};
-pub use ledger::{Action, Ledger, Mode, PodState, Policy, Usage, Sequence, StartId};
-pub use message::{FunctionKey, Assignment, Grant, PodId, PodUse, Report, RouterId, Supply, Version};
+pub use ledger::{Action, Ledger, Mode, PodState, Policy, Sequence, StartId, Usage};
+pub use message::{
+    Assignment, FunctionKey, Grant, PodId, PodUse, Report, RouterId, Supply, Version,
+};
 pub use roster::Roster;

@@ -51,6 +51,17 @@ pub enum Unreachable {
     Other(io::Error),
 }
 
+impl Unreachable {
+    /// False for a fault of the router's own, such as a lack of descriptors.
+    pub fn is_the_pods_fault(&self) -> bool {
+        match self {
+            Self::Refused | Self::TimedOut => true,
+            Self::Deadline => false,
+            Self::Other(error) => error.kind() == io::ErrorKind::HostUnreachable,
+        }
+    }
+}
+
 impl SendError {
     /// The answer for the caller, if there is no further attempt.
     pub fn failure(&self) -> Failure {

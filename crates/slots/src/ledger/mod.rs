@@ -298,7 +298,8 @@ impl Ledger {
     }
 
     pub fn usage(&self) -> Usage {
-        let is_busy = |share: &Share| share.open_calls > 0 || share.pods.values().any(|slots| slots.busy > 0);
+        let is_busy =
+            |share: &Share| share.open_calls > 0 || share.pods.values().any(|slots| slots.busy > 0);
         Usage {
             calls_wait: self.shares.values().any(|share| share.connected && share.waiting > 0),
             calls_run: self.shares.values().any(is_busy),

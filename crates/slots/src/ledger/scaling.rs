@@ -59,10 +59,10 @@ impl Ledger {
         else {
             self.polling_until = None;
             return match serving + self.starts.len() {
- _ if policy.has_open_pods => Supply::Growing,
- 0 => Supply::Failing,
- _ => Supply::AtLimit,
- };
+                _ if policy.has_open_pods => Supply::Growing,
+                0 => Supply::Failing,
+                _ => Supply::AtLimit,
+            };
         };
         let need: u64 = self.shares.values().map(|share| self.need(share)).sum();
         let wanted = usize::try_from(need.div_ceil(policy.slots_per_pod.max(1).into()))

@@ -1,1 +1,0 @@
-//! Keeps the status of Packages, and the builder's service account.

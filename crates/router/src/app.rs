@@ -1,0 +1,64 @@
+//! The router's settings, and its wiring.
+
+use std::{sync::Arc, time::Duration};
+
+use clap::{Args, Parser};
+use service::{Server, Term, settings};
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
+
+use crate::{gate::Gates, link, proxy, routes::Routes, supply::Supply, wire};
+
+const PUBLIC_PORT: u16 = 8888;
+/// Time for every node and load balancer to stop sending new connections to a pod that is ending.
+const LINGER: Duration = Duration::from_secs(5);
+
+#[derive(Parser)]
+#[command(version, about)]
+pub struct Arguments {
+    #[command(flatten)]
+    pub common: settings::Settings,
+    #[command(flatten)]
+    pub router: RouterSettings,
+}
+
+#[derive(Args)]
+pub struct RouterSettings {
+    /// How long calls in flight may go on after SIGTERM.
+    #[arg(long, env = "FISSILE_DRAIN_SECONDS", default_value_t = 120)]
+    drain_seconds: u32,
+}
+
+pub async fn run(server: Server, settings: RouterSettings) -> anyhow::Result<()> {
+    let supply = Supply::watch(&server);
+    let gates = Gates::new(supply.clone(), &server.metrics);
+    let routes = Routes::watch(&server, gates.clone());
+    let _pods = supply.follow(&gates);
+    let _routes = routes.subscribe(&server);
+    let public = Server::listen(PUBLIC_PORT).await?;
+
+    let serving = async {
+        let stop = CancellationToken::new();
+        let drain = Duration::from_secs(settings.drain_seconds.into());
+        let service = proxy::public(Arc::clone(&routes));
+        let listener =
+            AbortOnDropHandle::new(tokio::spawn(wire::serve(public, service, stop.clone(), drain)));
+        let link = AbortOnDropHandle::new(tokio::spawn(link::run(server.clone(), gates.clone())));
+        let lead = async |term: Term| {
+            let _triggers = routes.subscribe_as_leader(&server, &term.client);
+            let _leading = term.announce();
+            std::future::pending().await
+        };
+        let until_drained = async {
+            server.shutdown.run_until_cancelled(server.warmed_up()).await;
+            server.election.run(&server.shutdown, lead).await?;
+            tokio::time::sleep(LINGER).await;
+            stop.cancel();
+            Ok(listener.await?)
+        };
+        tokio::select! {
+            result = until_drained => result,
+            result = link => anyhow::bail!("the link to the executor ended: {result:?}"),
+        }
+    };
+    server.serve(Default::default(), serving).await
+}

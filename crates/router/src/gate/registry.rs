@@ -1,0 +1,105 @@
+//! All the gates of a router, and what they have to tell the executor.
+
+use std::sync::{Arc, Weak};
+
+use dashmap::DashMap;
+use ns_lifecycle::KeyQueue;
+use parking_lot::Mutex;
+use service::Metrics;
+use slots::{Assignment, FunctionKey, Report, Version};
+use tokio::time::{MissedTickBehavior, interval};
+
+use super::{Gate, REPORT_USE_EVERY};
+use crate::supply::Supply;
+
+pub struct Gates {
+    pub supply: Supply,
+    /// A gate lives for as long as a route or a call refers to it.
+    gates: DashMap<FunctionKey, Weak<Gate>>,
+    pub unreported: KeyQueue<FunctionKey>,
+    /// Assignments for functions that have no gate here. They are answered all the same.
+    declined: DashMap<FunctionKey, Version>,
+    in_use: Mutex<Vec<Arc<Gate>>>,
+}
+
+impl Gates {
+    pub fn new(supply: Supply, metrics: &Metrics) -> Arc<Self> {
+        let (gates, unreported, declined, in_use) = Default::default();
+        let gates = Arc::new(Self { supply, gates, unreported, declined, in_use });
+        let total = |count: fn(Report) -> u32| {
+            let gates = gates.clone();
+            move || gates.all().iter().map(|gate| count(gate.report()) as usize).sum()
+        };
+        let in_flight = |report: Report| {
+            report.open_calls + report.pods.iter().map(|pod| pod.busy).sum::<u32>()
+        };
+        metrics.gauge("fissile_calls_in_flight", "Calls that have a pod.", total(in_flight));
+        metrics.gauge(
+            "fissile_calls_waiting",
+            "Calls that wait for a pod.",
+            total(|report| report.waiting),
+        );
+        gates
+    }
+
+    pub fn get(&self, function: &FunctionKey) -> Option<Arc<Gate>> {
+        self.gates.get(function)?.upgrade()
+    }
+
+    pub fn get_or_create(self: &Arc<Self>, function: &FunctionKey) -> Arc<Gate> {
+        let mut entry = self.gates.entry(function.clone()).or_default();
+        entry.upgrade().unwrap_or_else(|| {
+            let gate = Arc::new(Gate {
+                function: function.clone(),
+                gates: self.clone(),
+                state: Mutex::default(),
+            });
+            *entry = Arc::downgrade(&gate);
+            gate
+        })
+    }
+
+    pub fn all(&self) -> Vec<Arc<Gate>> {
+        self.gates.iter().filter_map(|gate| gate.upgrade()).collect()
+    }
+
+    pub fn assign(&self, function: FunctionKey, assignment: Assignment) {
+        match self.get(&function) {
+            Some(gate) => gate.assign(assignment),
+            None => {
+                self.declined.insert(function.clone(), assignment.version);
+                self.unreported.push(function);
+            }
+        }
+    }
+
+    pub fn report(&self, function: &FunctionKey) -> Report {
+        let seen = self.declined.remove(function).map(|(_, version)| version);
+        self.get(function).map_or(Report { seen, ..Report::default() }, |gate| gate.report())
+    }
+
+    /// Forgets what was to be said on a stream that has ended: the next one starts with everything.
+    pub fn discard_reports(&self) {
+        while self.unreported.try_pop().is_some() {}
+        self.declined.clear();
+    }
+
+    /// Lets each gate that is in use report, now and then. It never returns.
+    pub async fn keep_time(&self) {
+        let mut ticks = interval(REPORT_USE_EVERY);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        loop {
+            ticks.tick().await;
+            let in_use = std::mem::take(&mut *self.in_use.lock());
+            in_use.iter().for_each(Gate::tick);
+        }
+    }
+
+    pub(super) fn schedule_tick(&self, gate: &Arc<Gate>) {
+        self.in_use.lock().push(gate.clone());
+    }
+
+    pub(super) fn unregister(&self, function: &FunctionKey) {
+        self.gates.remove_if(function, |_, gate| gate.strong_count() == 0);
+    }
+}

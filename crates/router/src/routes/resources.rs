@@ -1,0 +1,74 @@
+//! HTTPTriggers and Functions, cut down to what routing needs.
+
+use std::{sync::Arc, time::Duration};
+
+use fission_api::{Function, FunctionSpec, HttpTrigger, TriggerPath, conditions::reasons};
+use service::{Fault, Stored};
+use slots::FunctionKey;
+
+use crate::{
+    gate::Limits,
+    table::{Rule, RulePath},
+};
+
+/// Time for the executor to give up first, so that the Function's condition names the cause.
+const START_MARGIN: Duration = Duration::from_secs(10);
+
+#[derive(Debug, PartialEq)]
+pub struct TriggerRule {
+    pub rule: Arc<Rule>,
+    pub keep_prefix: bool,
+    /// Names and weights.
+    pub functions: Vec<(String, u32)>,
+}
+
+pub type Trigger = Stored<TriggerRule>;
+
+pub fn trigger(trigger: HttpTrigger) -> Trigger {
+    Stored::of(trigger, |spec, namespace, _| {
+        spec.validate(namespace)?;
+        let path = match spec.path() {
+            TriggerPath::Exact(path) => RulePath::Exact(path),
+            TriggerPath::Prefix(path) => RulePath::Prefix(path),
+        };
+        let methods = spec.methods().into_iter().filter_map(|method| method.as_str().parse().ok());
+        let rule = Rule::new(&spec.host, path, methods)
+            .map_err(|error| Fault::new(reasons::INVALID_ROUTE_TEMPLATE, error))?;
+        let functions =
+            spec.function_ref.targets().into_iter().map(|(name, weight)| (name.to_owned(), weight));
+        Ok(TriggerRule {
+            rule: Arc::new(rule),
+            keep_prefix: spec.keep_prefix,
+            functions: functions.collect(),
+        })
+    })
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Callable {
+    pub key: FunctionKey,
+    pub resource_version: String,
+    pub limits: Limits,
+    pub time_limit: Duration,
+}
+
+/// A Function whose spec is broken is still routed to, since its old pods may be serving.
+pub fn callable(function: Function) -> Callable {
+    let spec = function.spec.unwrap_or_else(|_| FunctionSpec::default());
+    let metadata = function.metadata;
+    let text = |field: Option<String>| field.unwrap_or_default().into();
+    Callable {
+        key: FunctionKey {
+            namespace: text(metadata.namespace),
+            name: text(metadata.name),
+            uid: text(metadata.uid),
+        },
+        resource_version: metadata.resource_version.unwrap_or_default(),
+        limits: Limits {
+            requests_per_pod: spec.requests_per_pod(),
+            start: spec.specialization_timeout() + START_MARGIN,
+            queue: spec.function_timeout(),
+        },
+        time_limit: spec.function_timeout(),
+    }
+}

@@ -1,0 +1,293 @@
+//! Leader election on a Lease.
+//!
+//! Expiry is judged by each replica's own clock, from when it last saw the Lease change, so clocks
+//! need not agree. Every write names the version that it replaces.
+
+use std::{sync::Arc, time::Duration};
+
+use k8s_openapi::{
+    api::coordination::v1::{Lease, LeaseSpec},
+    apimachinery::pkg::apis::meta::v1::MicroTime,
+    jiff::Timestamp,
+};
+use kube::{Api, Client, api::PostParams};
+use ns_lifecycle::{Backoff, Cache, Listener, Watches, describe_error};
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep, sleep_until, timeout, timeout_at},
+};
+use tokio_util::sync::CancellationToken;
+use tower::BoxError;
+
+use crate::{Component, settings::Settings};
+
+const LEASE_SECONDS: u8 = 12;
+const LEASE_DURATION: Duration = Duration::from_secs(LEASE_SECONDS as u64);
+/// A leader stops acting this long after its last renewal began, well before the Lease expires.
+const ACT_FOR: Duration = Duration::from_secs(9);
+const RENEW_EVERY: Duration = Duration::from_secs(2);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(3);
+const RETRY: Backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(3));
+
+/// One unbroken spell as the leader.
+#[derive(Clone)]
+pub struct Term {
+    pub number: u64,
+    /// Refuses every request once the term is over, even in a process that was frozen past its end.
+    pub client: Client,
+    is_leader: watch::Sender<bool>,
+}
+
+/// Shows this replica as the leader in `Status`, until it is dropped.
+#[must_use]
+pub struct Leading(watch::Sender<bool>);
+
+impl Term {
+    /// Call it once the leader's parts have subscribed: until then its tenants only seem active.
+    pub fn announce(&self) -> Leading {
+        self.is_leader.send_replace(true);
+        Leading(self.is_leader.clone())
+    }
+}
+
+impl Drop for Leading {
+    fn drop(&mut self) {
+        self.0.send_replace(false);
+    }
+}
+
+#[derive(Clone)]
+pub struct Election {
+    client: Client,
+    namespace: Arc<str>,
+    name: &'static str,
+    identity: String,
+    leases: Cache<Lease>,
+    is_leader: watch::Sender<bool>,
+}
+
+fn holder(lease: &Lease) -> Option<&str> {
+    lease.spec.as_ref()?.holder_identity.as_deref().filter(|holder| !holder.is_empty())
+}
+
+fn transitions(lease: &Lease) -> i32 {
+    lease.spec.as_ref().and_then(|spec| spec.lease_transitions).unwrap_or(0)
+}
+
+impl Election {
+    pub(crate) fn new(watches: &Watches, settings: &Settings, component: Component) -> Self {
+        let api = Api::namespaced(watches.client(), &settings.pod_namespace);
+        Self {
+            client: watches.client(),
+            namespace: (*settings.pod_namespace).into(),
+            name: component.name(),
+            identity: settings.pod_name.clone(),
+            leases: watches.watch_api(api, None, |mut lease: Lease| {
+                lease.metadata.managed_fields = None;
+                lease
+            }),
+            is_leader: watch::Sender::new(false),
+        }
+    }
+
+    /// The pod that a component's Lease names.
+    pub fn leader_of(&self, component: Component) -> Option<String> {
+        holder(&*self.leases.get(&self.namespace, component.name())?).map(str::to_owned)
+    }
+
+    /// Calls back when a component's Lease changes hands.
+    pub fn on_new_leader(
+        &self,
+        component: Component,
+        callback: impl Fn() + Send + Sync + 'static,
+    ) -> Listener {
+        self.leases.on_change(move |change| {
+            let term = |lease: &Option<Arc<Lease>>| {
+                lease.as_ref().map(|l| (holder(l).map(str::to_owned), transitions(l)))
+            };
+            if &*change.name == component.name() && term(&change.old) != term(&change.new) {
+                callback();
+            }
+        })
+    }
+
+    pub(crate) fn is_leader(&self) -> watch::Receiver<bool> {
+        self.is_leader.subscribe()
+    }
+
+    /// Runs `lead` for each term that this replica wins, and drops it when the term ends. Returns
+    /// after handing the Lease over at shutdown, or if `lead` does.
+    pub async fn run(
+        &self,
+        shutdown: &CancellationToken,
+        lead: impl AsyncFn(Term) -> anyhow::Result<()>,
+    ) -> anyhow::Result<()> {
+        while let Some((lease, since)) = shutdown.run_until_cancelled(self.acquire()).await {
+            let number = transitions(&lease);
+            tracing::info!(term = number, "leading");
+            let (deadline, fence) = watch::channel(since + ACT_FOR);
+            let client = fenced(self.client.clone(), fence);
+            let term = Term {
+                number: number.unsigned_abs().into(),
+                client,
+                is_leader: self.is_leader.clone(),
+            };
+            let result = tokio::select! {
+                biased;
+                () = self.renew(lease, deadline) => {
+                    tracing::warn!(term = number, "lost the Lease; standing by");
+                    continue;
+                }
+                () = shutdown.cancelled() => Ok(()),
+                result = lead(term) => result,
+            };
+            if !matches!(timeout(REQUEST_TIMEOUT, self.release(number)).await, Ok(Ok(()))) {
+                tracing::warn!("cannot hand the Lease over; it will expire");
+            }
+            return result;
+        }
+        Ok(())
+    }
+
+    fn api(&self) -> Api<Lease> {
+        Api::namespaced(self.client.clone(), &self.namespace)
+    }
+
+    async fn acquire(&self) -> (Lease, Instant) {
+        self.leases.listed().await;
+        let (seen, name) = (watch::Sender::new(()), self.name);
+        let mut changes = seen.subscribe();
+        let _listener = self.leases.on_change(move |change| {
+            seen.send_if_modified(|()| &*change.name == name);
+        });
+        let (mut free_at, mut failures) = (Instant::now(), 0);
+        loop {
+            let current = self.leases.get(&self.namespace, name);
+            // Our own name means an earlier process or term of this pod, which is over. Deleting
+            // the Lease frees nothing early, since its holder may not know yet.
+            match current.as_deref().map(holder) {
+                Some(Some(other)) if other != self.identity => {
+                    free_at = Instant::now() + LEASE_DURATION
+                }
+                Some(_) => free_at = Instant::now(),
+                None => {}
+            }
+            while timeout_at(free_at, changes.changed()).await.is_err() {
+                let since = Instant::now();
+                match timeout(REQUEST_TIMEOUT, self.take(current.as_deref())).await {
+                    Ok(Ok(lease)) => return (lease, since),
+                    Ok(Err(kube::Error::Api(status))) if status.code == 409 => {}
+                    Ok(Err(error)) => {
+                        tracing::warn!(error = describe_error(&error), "cannot take the Lease")
+                    }
+                    Err(_) => tracing::warn!("taking the Lease timed out"),
+                }
+                failures += 1;
+                free_at = Instant::now() + RETRY.pause(failures);
+            }
+        }
+    }
+
+    /// `cached` must still be the live Lease, unless that is free or ours anyway. So a leader whose
+    /// watch is still down after an outage is back as soon as the API server is.
+    async fn take(&self, cached: Option<&Lease>) -> kube::Result<Lease> {
+        let live = self.api().get_opt(self.name).await?;
+        let is_free = |live: &Lease| holder(live).is_none_or(|holder| holder == self.identity);
+        let base = match &live {
+            Some(live) if !is_free(live) => cached,
+            live => live.as_ref(),
+        };
+        let mut lease = base.cloned().unwrap_or_default();
+        lease.metadata.name = Some(self.name.to_owned());
+        let now = MicroTime(Timestamp::now());
+        lease.spec = Some(LeaseSpec {
+            holder_identity: Some(self.identity.clone()),
+            lease_duration_seconds: Some(LEASE_SECONDS.into()),
+            acquire_time: Some(now.clone()),
+            renew_time: Some(now),
+            lease_transitions: Some(transitions(&lease).saturating_add(1)),
+            ..LeaseSpec::default()
+        });
+        match base {
+            Some(_) => self.api().replace(self.name, &PostParams::default(), &lease).await,
+            None => self.api().create(&PostParams::default(), &lease).await,
+        }
+    }
+
+    /// Returns when the term is over.
+    async fn renew(&self, lease: Lease, deadline: watch::Sender<Instant>) {
+        let number = transitions(&lease);
+        let mut known = Some(lease);
+        let renewing = async {
+            loop {
+                sleep(if known.is_some() { RENEW_EVERY } else { RENEW_EVERY / 4 }).await;
+                let since = Instant::now();
+                let renew =
+                    |spec: &mut LeaseSpec| spec.renew_time = Some(MicroTime(Timestamp::now()));
+                match timeout(REQUEST_TIMEOUT, self.edit(known.take(), number, renew)).await {
+                    Ok(Ok(None)) => return,
+                    Ok(Ok(renewed)) => {
+                        known = renewed;
+                        deadline.send_replace(since + ACT_FOR);
+                    }
+                    Ok(Err(error)) => {
+                        tracing::warn!(error = describe_error(&error), "cannot renew the Lease")
+                    }
+                    Err(_) => tracing::warn!("renewing the Lease timed out"),
+                }
+            }
+        };
+        let expiring = async {
+            while Instant::now() < *deadline.borrow() {
+                let until = *deadline.borrow();
+                sleep_until(until).await;
+            }
+        };
+        tokio::select! {
+            biased;
+            () = expiring => {}
+            () = renewing => {}
+        }
+    }
+
+    async fn release(&self, number: i32) -> kube::Result<()> {
+        let free = |spec: &mut LeaseSpec| spec.holder_identity = None;
+        // A renewal that was under way may land in between.
+        if self.edit(None, number, free).await.is_err() {
+            self.edit(None, number, free).await?;
+        }
+        Ok(())
+    }
+
+    /// Changes the Lease if this term still holds it, and gives `None` if not.
+    async fn edit(
+        &self,
+        known: Option<Lease>,
+        number: i32,
+        change: impl Fn(&mut LeaseSpec),
+    ) -> kube::Result<Option<Lease>> {
+        let lease = match known {
+            Some(known) => Some(known),
+            None => self.api().get_opt(self.name).await?,
+        };
+        let ours =
+            |lease: &Lease| holder(lease) == Some(&self.identity) && transitions(lease) == number;
+        let Some(mut lease) = lease.filter(ours) else { return Ok(None) };
+        change(lease.spec.get_or_insert_default());
+        self.api().replace(self.name, &PostParams::default(), &lease).await.map(Some)
+    }
+}
+
+fn fenced(client: Client, deadline: watch::Receiver<Instant>) -> Client {
+    let namespace = client.default_namespace().to_owned();
+    let send = move |request| {
+        let (client, deadline) = (client.clone(), deadline.clone());
+        async move {
+            if deadline.has_changed().is_err() || *deadline.borrow() <= Instant::now() {
+                return Err(BoxError::from("this replica no longer leads"));
+            }
+            Ok(client.send(request).await?)
+        }
+    };
+    Client::new(tower::service_fn(send), namespace)
+}

@@ -1,0 +1,153 @@
+//! Starts and stops a server.
+
+use std::{
+    net::{Ipv4Addr, Ipv6Addr},
+    process::ExitCode,
+    sync::Arc,
+};
+
+use anyhow::{Context, bail};
+use kube::Client;
+use ns_lifecycle::{NamespaceManager, Placement, Watches, describe_error};
+use tokio::{
+    net::TcpListener,
+    signal::unix::{SignalKind, signal},
+};
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
+use tonic::service::Routes;
+use tracing_subscriber::EnvFilter;
+
+use crate::{
+    Blocker, Component, Election, Metrics, Peers, admin, client, grpc, readiness::Readiness,
+    settings::Settings, tenant_condition,
+};
+
+/// More threads than this cost memory on a large node, and the control plane has no use for them.
+const MOST_THREADS: usize = 8;
+
+/// What a component is given to work with. Clones share it all.
+#[derive(Clone)]
+pub struct Server {
+    pub settings: Arc<Settings>,
+    pub placement: Arc<Placement>,
+    pub client: Client,
+    pub watches: Watches,
+    pub manager: NamespaceManager,
+    pub peers: Peers,
+    pub election: Election,
+    pub metrics: Metrics,
+    /// Cancelled by the first SIGTERM or SIGINT. A second ends the process at once.
+    pub shutdown: CancellationToken,
+    pub(crate) readiness: Readiness,
+}
+
+/// The whole of a server's `main`. `run` must call [`Server::serve`].
+pub fn main(
+    component: Component,
+    settings: Settings,
+    run: impl AsyncFnOnce(Server) -> anyhow::Result<()>,
+) -> ExitCode {
+    tracing_subscriber::fmt()
+        .json()
+        .flatten_event(true)
+        .with_span_list(false)
+        .with_env_filter(EnvFilter::new(&settings.log))
+        .init();
+    let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS);
+    let runtime =
+        tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build();
+    let result = runtime.map_err(anyhow::Error::from).and_then(|runtime| {
+        let result = runtime.block_on(async { run(Server::new(component, settings).await?).await });
+        runtime.shutdown_background();
+        result
+    });
+    let Err(error) = result else { return ExitCode::SUCCESS };
+    eprintln!("{}: {}", component.name(), describe_error(&*error));
+    ExitCode::FAILURE
+}
+
+impl Server {
+    async fn new(component: Component, settings: Settings) -> anyhow::Result<Self> {
+        let discovery =
+            settings.discovery()?.with_marker(tenant_condition::marker(&settings.instance));
+        let client = client::connect().await?;
+        let watches = Watches::new(client.clone(), settings.watch_scope);
+        let mut lifecycle = ns_lifecycle::Settings::default();
+        lifecycle.removal = settings.removal_strategy;
+        let manager = NamespaceManager::new(&watches, discovery, lifecycle);
+        let metrics = Metrics::default();
+        metrics.add_common(&watches, &manager);
+        Ok(Self {
+            placement: Arc::new(settings.placement()),
+            peers: Peers::watch(&watches, &settings, component),
+            election: Election::new(&watches, &settings, component),
+            settings: Arc::new(settings),
+            shutdown: CancellationToken::new(),
+            readiness: Readiness::default(),
+            client,
+            watches,
+            manager,
+            metrics,
+        })
+    }
+
+    /// Listens on every address, of IPv6 too where the pod has it.
+    pub async fn listen(port: u16) -> anyhow::Result<TcpListener> {
+        match TcpListener::bind((Ipv6Addr::UNSPECIFIED, port)).await {
+            Ok(listener) => Ok(listener),
+            Err(_) => TcpListener::bind((Ipv4Addr::UNSPECIFIED, port))
+                .await
+                .with_context(|| format!("cannot listen on port {port}")),
+        }
+    }
+
+    pub fn block_readiness(&self, reason: &'static str) -> Blocker {
+        self.readiness.block(reason)
+    }
+
+    /// Resolves once the caches are full and every tenant found at start is active or has failed.
+    pub async fn warmed_up(&self) {
+        self.watches.listed().await;
+        self.manager.bootstrapped().await;
+    }
+
+    /// Runs the lifecycle, probes and gRPC beside `work`, which must return after [`Self::shutdown`].
+    /// Create the caches first, so that readiness waits for them.
+    pub async fn serve(
+        &self,
+        routes: Routes,
+        work: impl Future<Output = anyhow::Result<()>>,
+    ) -> anyhow::Result<()> {
+        let warming_up = self.block_readiness("listing resources and adding tenants");
+        let (mut terminate, mut interrupt) =
+            (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+        let (admin_port, grpc_port) =
+            (Self::listen(admin::PORT).await?, Self::listen(grpc::PORT).await?);
+        let manager = self.manager.clone();
+        let lifecycle = AbortOnDropHandle::new(tokio::spawn(async move { manager.run().await }));
+        let admin = AbortOnDropHandle::new(tokio::spawn(admin::serve(admin_port, self.clone())));
+        let signals = async {
+            let mut next =
+                async || tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} };
+            next().await;
+            tracing::info!("shutting down");
+            let _leaving = self.block_readiness("shutting down");
+            self.shutdown.cancel();
+            next().await;
+        };
+        let readiness = async {
+            self.warmed_up().await;
+            drop(warming_up);
+            tracing::info!(version = env!("CARGO_PKG_VERSION"), "caches are full");
+            std::future::pending().await
+        };
+        tokio::select! {
+            result = work => result,
+            () = signals => bail!("stopped by a second signal"),
+            result = grpc::serve(grpc_port, self, routes) => result.context("the gRPC server ended"),
+            result = lifecycle => bail!("the lifecycle ended: {result:?}"),
+            result = admin => bail!("the probe server ended: {result:?}"),
+            result = readiness => result,
+        }
+    }
+}

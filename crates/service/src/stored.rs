@@ -1,0 +1,105 @@
+//! A tenant's resource as a cache keeps it, and writes to its status.
+
+use std::{fmt, sync::Arc};
+
+use anyhow::Context;
+use fission_api::{
+    Invalid, Object, Spec, Status,
+    conditions::{self, Wanted, reasons},
+};
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use kube::{
+    Api, Client,
+    api::{Patch, PatchParams},
+};
+use serde_json::{Value, json};
+
+/// Why a resource does not work, in the words of its condition.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Fault {
+    pub reason: &'static str,
+    pub message: String,
+}
+
+impl Fault {
+    pub fn new(reason: &'static str, message: impl fmt::Display) -> Self {
+        Self { reason, message: message.to_string() }
+    }
+
+    pub fn condition<'a>(&'a self, type_: &'a str) -> Wanted<'a> {
+        Wanted { type_, status: false, reason: self.reason, message: &self.message }
+    }
+}
+
+impl From<Invalid> for Fault {
+    fn from(invalid: Invalid) -> Self {
+        Self::new(reasons::INVALID_SPEC, invalid)
+    }
+}
+
+/// `T` is what a component needs of the spec.
+#[derive(Debug, PartialEq)]
+pub struct Stored<T> {
+    pub namespace: Arc<str>,
+    pub name: Arc<str>,
+    pub uid: Arc<str>,
+    pub resource_version: String,
+    pub generation: Option<i64>,
+    pub created: Timestamp,
+    pub status: Status,
+    pub spec: Result<T, Fault>,
+}
+
+impl<T> Stored<T> {
+    /// `digest` checks the parsed spec, and keeps what is needed of it and of the metadata.
+    pub fn of<S: Spec>(
+        object: Object<S>,
+        digest: impl FnOnce(S, &str, &ObjectMeta) -> Result<T, Fault>,
+    ) -> Self {
+        let Object { metadata, spec, status } = object;
+        let namespace: Arc<str> = metadata.namespace.as_deref().unwrap_or_default().into();
+        Self {
+            spec: spec.map_err(Fault::from).and_then(|spec| digest(spec, &namespace, &metadata)),
+            namespace,
+            name: metadata.name.unwrap_or_default().into(),
+            uid: metadata.uid.unwrap_or_default().into(),
+            resource_version: metadata.resource_version.unwrap_or_default(),
+            generation: metadata.generation,
+            created: metadata.creation_timestamp.map(|time| time.0).unwrap_or_default(),
+            status,
+        }
+    }
+
+    /// Writes the conditions if they differ from those stored.
+    pub async fn set_conditions<S: Spec>(
+        &self,
+        client: &Client,
+        wanted: &[Wanted<'_>],
+    ) -> anyhow::Result<()> {
+        match conditions::merge(&self.status.conditions, wanted, self.generation, Timestamp::now())
+        {
+            Some(conditions) => {
+                self.patch_status::<S>(client, json!({ "conditions": conditions })).await
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// Does nothing if the resource has changed or gone meanwhile: its watch event brings another try.
+    pub async fn patch_status<S: Spec>(
+        &self,
+        client: &Client,
+        status: Value,
+    ) -> anyhow::Result<()> {
+        let api = Api::<Object<S>>::namespaced(client.clone(), &self.namespace);
+        let patch =
+            json!({ "metadata": { "resourceVersion": self.resource_version }, "status": status });
+        match api.patch_status(&self.name, &PatchParams::default(), &Patch::Merge(patch)).await {
+            Err(kube::Error::Api(refusal)) if matches!(refusal.code, 404 | 409) => Ok(()),
+            result => result
+                .map(drop)
+                .with_context(|| format!("cannot write the status of {} {}", S::KIND, self.name)),
+        }
+    }
+}

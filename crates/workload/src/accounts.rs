@@ -1,0 +1,159 @@
+//! The part that gives a tenant its service account and role bindings.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use futures::future::{join, join_all};
+use k8s_openapi::api::{
+    core::v1::ServiceAccount,
+    rbac::v1::{RoleBinding, RoleRef, Subject},
+};
+use kube::{Client, ResourceExt};
+use ns_lifecycle::{NamespaceSubscriber, Placement, Scope, Subscription};
+use service::Server;
+
+use crate::{Install, Kind, Objects};
+
+pub const FETCHER_ACCOUNT: &str = "fission-fetcher";
+pub const BUILDER_ACCOUNT: &str = "fission-builder";
+
+/// Binds the chart's ClusterRole `<release>-<role>` in each tenant, as `fissile-<role>`.
+#[derive(Clone)]
+pub struct Grant {
+    pub role: &'static str,
+    /// The namespace and name of a service account. `None` is the one made for the tenant.
+    pub to: Option<(String, String)>,
+}
+
+#[derive(Clone)]
+pub struct Accounts {
+    pub accounts: Objects<ServiceAccount>,
+    bindings: Objects<RoleBinding>,
+    /// The account's name, which also tells this component's objects from the other's.
+    name: &'static str,
+    home: for<'a> fn(&'a Placement, &'a str) -> &'a str,
+    grants: Vec<Grant>,
+    install: Install,
+    placement: Arc<Placement>,
+}
+
+struct Part {
+    accounts: Accounts,
+    client: Client,
+}
+
+impl Accounts {
+    /// `home` gives the namespace of a tenant's account.
+    pub fn watch(
+        server: &Server,
+        name: &'static str,
+        home: for<'a> fn(&'a Placement, &'a str) -> &'a str,
+        grants: Vec<Grant>,
+    ) -> Self {
+        let install = Install::new(&server.settings.instance);
+        Self {
+            accounts: Objects::watch(&server.watches, &install),
+            bindings: Objects::watch(&server.watches, &install),
+            placement: server.placement.clone(),
+            name,
+            home,
+            grants,
+            install,
+        }
+    }
+
+    pub fn subscribe(&self, server: &Server, client: &Client) -> Subscription {
+        let part = Part { accounts: self.clone(), client: client.clone() };
+        let subscription = server.manager.subscribe("service-accounts", Arc::new(part));
+        self.accounts.own(&subscription, self.name, &self.placement);
+        self.bindings.own(&subscription, self.name, &self.placement);
+        subscription
+    }
+
+    fn account(&self, tenant: &str) -> ServiceAccount {
+        ServiceAccount {
+            metadata: self.install.metadata(
+                self.name,
+                (self.home)(&self.placement, tenant),
+                self.name,
+            ),
+            automount_service_account_token: Some(false),
+            ..ServiceAccount::default()
+        }
+    }
+
+    fn binding(&self, tenant: &str, grant: &Grant) -> RoleBinding {
+        let own = || ((self.home)(&self.placement, tenant).to_owned(), self.name.to_owned());
+        let (namespace, name) = grant.to.clone().unwrap_or_else(own);
+        RoleBinding {
+            metadata: self.install.metadata(self.name, tenant, &format!("fissile-{}", grant.role)),
+            role_ref: RoleRef {
+                api_group: "rbac.authorization.k8s.io".to_owned(),
+                kind: "ClusterRole".to_owned(),
+                name: format!("{}-{}", self.install.name(), grant.role),
+            },
+            subjects: Some(vec![Subject {
+                kind: "ServiceAccount".to_owned(),
+                name,
+                namespace: Some(namespace),
+                api_group: None,
+            }]),
+        }
+    }
+}
+
+impl Part {
+    async fn converge(
+        &self,
+        scope: &Scope,
+        account: Option<ServiceAccount>,
+        bindings: Vec<RoleBinding>,
+    ) -> anyhow::Result<()> {
+        let (accounts, bindings) = join(
+            self.converge_kind(scope, &self.accounts.accounts, Vec::from_iter(account)),
+            self.converge_kind(scope, &self.accounts.bindings, bindings),
+        )
+        .await;
+        accounts.and(bindings)
+    }
+
+    async fn converge_kind<K: Kind>(
+        &self,
+        scope: &Scope,
+        objects: &Objects<K>,
+        wanted: Vec<K>,
+    ) -> anyhow::Result<()> {
+        let Accounts { name, home, placement, .. } = &self.accounts;
+        let tenant = scope.namespace();
+        for made in objects.list(scope, name, [tenant, home(placement, tenant)]).await? {
+            let is_wanted = |object: &K| {
+                object.name_any() == made.name
+                    && object.namespace().as_deref() == Some(&made.namespace)
+            };
+            if !wanted.iter().any(is_wanted) {
+                objects.delete(&self.client, scope, &made).await?;
+            }
+        }
+        let written =
+            join_all(wanted.into_iter().map(|object| objects.ensure(&self.client, object))).await;
+        Ok(written.into_iter().collect::<Result<(), _>>()?)
+    }
+}
+
+#[async_trait]
+impl NamespaceSubscriber for Part {
+    async fn add(&self, scope: &Scope) -> anyhow::Result<()> {
+        self.resync(scope).await
+    }
+
+    async fn resync(&self, scope: &Scope) -> anyhow::Result<()> {
+        let (accounts, tenant) = (&self.accounts, scope.namespace());
+        let bindings =
+            accounts.grants.iter().map(|grant| accounts.binding(tenant, grant)).collect();
+        self.converge(scope, Some(accounts.account(tenant)), bindings).await
+    }
+
+    async fn remove(&self, scope: &Scope) -> anyhow::Result<()> {
+        self.converge(scope, None, Vec::new()).await
+    }
+}

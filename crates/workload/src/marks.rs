@@ -1,0 +1,23 @@
+//! Labels and annotations of Fissile's own.
+
+/// Label: the part that keeps this object.
+pub const PART: &str = "fissile.io/part";
+/// Label: the template that a pool pod was made from.
+pub const TEMPLATE: &str = "fissile.io/template";
+
+/// Annotation: the install that made this object. It outlasts a removed label.
+pub const INSTALL: &str = "fissile.io/install";
+/// Annotation: a digest of the object as Fissile wrote it.
+pub const WRITTEN: &str = "fissile.io/written";
+/// Annotation: the generation that Fissile's last write produced.
+pub const GENERATION: &str = "fissile.io/generation";
+/// Annotation: the UID of the resource that this object was made for.
+pub const MADE_FOR: &str = "fissile.io/made-for";
+/// Annotation: the revision that a pod holds, or is to load.
+pub const REVISION: &str = "fissile.io/revision";
+/// Annotation: how often the runtime had restarted when it was loaded. One more loses the code.
+pub const LOADED_AT_RESTART: &str = "fissile.io/loaded-at-restart";
+/// Annotation, followed by a Function's UID: `<name>/<revision>` of a function in a shared pod.
+pub const HOSTED_PREFIX: &str = "hosted.fissile.io/";
+/// Annotation: the container that runs the function.
+pub const MAIN_CONTAINER: &str = "kubectl.kubernetes.io/default-container";

@@ -1,0 +1,97 @@
+//! How to tell, for each kind, that somebody has edited what Fissile wrote.
+
+use std::fmt::Debug;
+
+use k8s_openapi::{
+    NamespaceResourceScope,
+    api::{
+        apps::v1::Deployment,
+        autoscaling::v2::HorizontalPodAutoscaler,
+        core::v1::{Service, ServiceAccount},
+        rbac::v1::RoleBinding,
+    },
+};
+use kube::{Resource, ResourceExt};
+use serde::{Serialize, de::DeserializeOwned};
+use serde_json::{Value, json};
+use service::Fault;
+
+use crate::{marks, pod::refusal_of_pod};
+
+pub trait Kind:
+    Resource<DynamicType = (), Scope = NamespaceResourceScope>
+    + Clone
+    + Debug
+    + Serialize
+    + DeserializeOwned
+    + Send
+    + Sync
+    + 'static
+{
+    /// Whether an object of the same name that somebody else made will do.
+    const ACCEPTS_FOREIGN: bool = false;
+
+    /// The fields to compare. They must read the same before and after the API server's defaults.
+    /// `None` makes any new generation since Fissile's last write an edit. That suits only a kind
+    /// whose generation moves with its annotations, as a Deployment's does.
+    fn essence(&self) -> Option<Value>;
+
+    fn replicas(&self) -> Option<i32> {
+        None
+    }
+
+    /// Why it cannot do its job, by its status.
+    fn problem(&self) -> Option<Fault> {
+        None
+    }
+}
+
+pub(super) fn is_unedited<K: Kind>(object: &K) -> bool {
+    let written = object.annotations().get(marks::GENERATION).and_then(|text| text.parse().ok());
+    written == object.meta().generation
+}
+
+/// Others add pull secrets and cloud identities to it, and Fission may have made it before us.
+impl Kind for ServiceAccount {
+    const ACCEPTS_FOREIGN: bool = true;
+
+    fn essence(&self) -> Option<Value> {
+        Some(json!(self.automount_service_account_token))
+    }
+}
+
+impl Kind for RoleBinding {
+    fn essence(&self) -> Option<Value> {
+        Some(json!([self.role_ref, self.subjects]))
+    }
+}
+
+impl Kind for Service {
+    fn essence(&self) -> Option<Value> {
+        Some(json!(self.spec.as_ref().map(|spec| (&spec.selector, &spec.ports, &spec.type_))))
+    }
+}
+
+impl Kind for HorizontalPodAutoscaler {
+    fn essence(&self) -> Option<Value> {
+        let spec = json!(self.spec);
+        Some(json!([spec["scaleTargetRef"], spec["minReplicas"], spec["maxReplicas"]]))
+    }
+}
+
+impl Kind for Deployment {
+    fn essence(&self) -> Option<Value> {
+        None
+    }
+
+    fn replicas(&self) -> Option<i32> {
+        self.spec.as_ref()?.replicas
+    }
+
+    fn problem(&self) -> Option<Fault> {
+        let conditions = self.status.as_ref()?.conditions.as_ref()?;
+        let failure =
+            conditions.iter().find(|c| c.type_ == "ReplicaFailure" && c.status == "True")?;
+        Some(refusal_of_pod(failure.message.as_deref().unwrap_or_default()))
+    }
+}

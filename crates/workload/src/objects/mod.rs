@@ -1,0 +1,257 @@
+//! Keeps objects as they should be, and writes nothing when they are.
+
+mod kind;
+
+use std::{fmt::Debug, marker::PhantomData, sync::Arc};
+
+use anyhow::anyhow;
+use k8s_openapi::jiff::Timestamp;
+use kube::{
+    Api, Client, Resource, ResourceExt,
+    api::{DeleteParams, PostParams, Preconditions},
+};
+use ns_lifecycle::{Cache, Placement, Scope, Subscription, Watches};
+use serde::de::DeserializeOwned;
+use service::Fault;
+use slots::FunctionKey;
+
+use crate::{Install, digest, marks, pod::function_of};
+pub use kind::Kind;
+
+/// What a cache keeps of an object that Fissile made.
+#[derive(Debug, PartialEq)]
+pub struct Made {
+    pub namespace: Arc<str>,
+    pub name: String,
+    pub uid: String,
+    pub created: Timestamp,
+    pub terminating: bool,
+    pub part: String,
+    /// The UID of the resource that it was made for, if any.
+    pub made_for: String,
+    pub function: Option<FunctionKey>,
+    pub replicas: Option<i32>,
+    pub problem: Option<Fault>,
+    resource_version: String,
+    generation: i64,
+    fingerprint: String,
+}
+
+impl Made {
+    fn of<K: Kind>(object: &K) -> Self {
+        let metadata = object.meta();
+        Self {
+            namespace: object.namespace().unwrap_or_default().into(),
+            name: object.name_any(),
+            uid: object.uid().unwrap_or_default(),
+            created: metadata.creation_timestamp.as_ref().map(|time| time.0).unwrap_or_default(),
+            terminating: metadata.deletion_timestamp.is_some(),
+            part: object.labels().get(marks::PART).cloned().unwrap_or_default(),
+            made_for: object.annotations().get(marks::MADE_FOR).cloned().unwrap_or_default(),
+            function: function_of(object.labels()),
+            replicas: object.replicas(),
+            problem: object.problem(),
+            resource_version: object.resource_version().unwrap_or_default(),
+            generation: metadata.generation.unwrap_or_default(),
+            fingerprint: fingerprint(object),
+        }
+    }
+}
+
+/// Equal for a wanted object and a live one that is still as it was written.
+fn fingerprint<K: Kind>(object: &K) -> String {
+    let essence = object.essence().unwrap_or_else(|| kind::is_unedited(object).into());
+    let ours = [fission_api::labels::MANAGED_BY, fission_api::labels::INSTANCE, marks::PART];
+    digest(&(
+        essence,
+        object.annotations().get(marks::WRITTEN),
+        ours.map(|key| object.labels().get(key)),
+    ))
+}
+
+/// Why an object could not be written.
+#[derive(Debug, thiserror::Error)]
+pub enum Trouble {
+    /// The object itself is at fault, so the resource behind it must say so, and no retry helps.
+    #[error("{}", .0.message)]
+    Refused(Fault),
+    #[error(transparent)]
+    Failed(anyhow::Error),
+}
+
+/// This install's objects of one kind.
+pub struct Objects<K> {
+    pub cache: Cache<Made>,
+    install: Install,
+    kind: PhantomData<fn() -> K>,
+}
+
+impl<K> Clone for Objects<K> {
+    fn clone(&self) -> Self {
+        Self { cache: self.cache.clone(), install: self.install.clone(), kind: PhantomData }
+    }
+}
+
+impl<K: Kind> Objects<K> {
+    pub fn watch(watches: &Watches, install: &Install) -> Self {
+        let cache = watches.watch(Some(&install.selector()), |object: K| Made::of(&object));
+        Self { cache, install: install.clone(), kind: PhantomData }
+    }
+
+    /// Watches one namespace only, whatever the watch scope.
+    pub fn watch_in(watches: &Watches, install: &Install, namespace: &str) -> Self {
+        let api = Api::namespaced(watches.client(), namespace);
+        let cache =
+            watches.watch_api(api, Some(&install.selector()), |object: K| Made::of(&object));
+        Self { cache, install: install.clone(), kind: PhantomData }
+    }
+
+    /// Has drift in a part's objects repaired, and leftovers of former tenants removed.
+    pub fn own(&self, subscription: &Subscription, part: &'static str, placement: &Arc<Placement>) {
+        let placement = placement.clone();
+        subscription.own(&self.cache, move |namespace, made| {
+            (made.part == part && !made.terminating)
+                .then(|| placement.tenant_of(namespace).to_owned())
+        });
+    }
+
+    /// A part's objects in these namespaces, once they have been listed.
+    pub async fn list(
+        &self,
+        scope: &Scope,
+        part: &str,
+        namespaces: [&str; 2],
+    ) -> anyhow::Result<Vec<Arc<Made>>> {
+        let mut found = Vec::new();
+        for namespace in
+            namespaces.into_iter().take(if namespaces[0] == namespaces[1] { 1 } else { 2 })
+        {
+            match self.cache.open(scope, namespace).await {
+                // Kubernetes empties it, and has taken our rights there.
+                Err(_) if scope.namespace_is_deleted() && namespace == &**scope.namespace() => {
+                    continue;
+                }
+                result => result?,
+            }
+            found.extend(
+                self.cache
+                    .list(namespace)
+                    .into_iter()
+                    .filter(|made| made.part == part && !made.terminating),
+            );
+        }
+        Ok(found)
+    }
+
+    /// Creates the object, or replaces one that differs.
+    pub async fn ensure(&self, client: &Client, mut wanted: K) -> Result<(), Trouble> {
+        let (namespace, name) = (wanted.namespace().unwrap_or_default(), wanted.name_any());
+        let written = digest(&wanted);
+        wanted.annotations_mut().insert(marks::WRITTEN.to_owned(), written);
+        let cached = self.cache.get(&namespace, &name);
+        if cached.as_ref().is_some_and(|made| made.fingerprint == fingerprint(&wanted)) {
+            return Ok(());
+        }
+        let api = Api::<K>::namespaced(client.clone(), &namespace);
+        let what = format!("{} {namespace}/{name}", K::kind(&()));
+        let result = match cached {
+            Some(made) => self.replace(&api, wanted, &made).await,
+            None => {
+                match api.create(&PostParams::default(), &stamped(wanted.clone(), None)).await {
+                    // Either the cache is behind, or the object lacks our label.
+                    Err(kube::Error::Api(refusal)) if refusal.code == 409 => {
+                        match api.get(&name).await {
+                            Ok(live) if self.install.made(live.meta()) => {
+                                self.replace(&api, wanted, &Made::of(&live)).await
+                            }
+                            Ok(_) if K::ACCEPTS_FOREIGN => Ok(()),
+                            Ok(_) => {
+                                return Err(Trouble::Failed(anyhow!(
+                                    "{what} exists, and this install did not make it"
+                                )));
+                            }
+                            Err(error) => Err(error),
+                        }
+                    }
+                    created => created.map(drop),
+                }
+            }
+        };
+        result.map_err(|error| match &error {
+            kube::Error::Api(refusal) if matches!(refusal.code, 400 | 422) => Trouble::Refused(
+                Fault::new(fission_api::conditions::reasons::INVALID_SPEC, &refusal.message),
+            ),
+            kube::Error::Api(refusal) if refusal.message.contains("quota") => {
+                Trouble::Refused(crate::pod::refusal_of_pod(&refusal.message))
+            }
+            _ => Trouble::Failed(anyhow!(error).context(format!("cannot write {what}"))),
+        })
+    }
+
+    async fn replace(&self, api: &Api<K>, wanted: K, live: &Made) -> kube::Result<()> {
+        if live.fingerprint == fingerprint(&wanted) {
+            return Ok(());
+        }
+        match api.replace(&live.name, &PostParams::default(), &stamped(wanted, Some(live))).await {
+            // A field that cannot be changed differs. The deletion's event has the object made anew.
+            Err(kube::Error::Api(refusal))
+                if refusal.message.contains("field is immutable")
+                    || refusal.message.contains("cannot change roleRef") =>
+            {
+                delete_exactly(api, &live.name, &live.uid, None).await
+            }
+            // The cache is behind, and its next event brings another try.
+            Err(kube::Error::Api(refusal))
+                if matches!(refusal.code, 404 | 409)
+                    && self.cache.get(&live.namespace, &live.name).is_some() =>
+            {
+                Ok(())
+            }
+            result => result.map(drop),
+        }
+    }
+
+    pub async fn delete(&self, client: &Client, scope: &Scope, made: &Made) -> anyhow::Result<()> {
+        let api = Api::<K>::namespaced(client.clone(), &made.namespace);
+        match delete_exactly(&api, &made.name, &made.uid, None).await {
+            Err(_) if scope.namespace_is_deleted() && made.namespace == *scope.namespace() => {
+                Ok(())
+            }
+            Err(error) => Err(anyhow!(error).context(format!(
+                "cannot delete {} {}/{}",
+                K::kind(&()),
+                made.namespace,
+                made.name
+            ))),
+            Ok(()) => Ok(()),
+        }
+    }
+}
+
+fn stamped<K: Kind>(mut wanted: K, replaces: Option<&Made>) -> K {
+    wanted.meta_mut().resource_version = replaces.map(|live| live.resource_version.clone());
+    if wanted.essence().is_none() {
+        let generation = replaces.map_or(1, |live| live.generation + 1);
+        wanted.annotations_mut().insert(marks::GENERATION.to_owned(), generation.to_string());
+    }
+    wanted
+}
+
+/// Deletes the object with this UID and no other. One that is gone already is no error.
+pub async fn delete_exactly<K>(
+    api: &Api<K>,
+    name: &str,
+    uid: &str,
+    grace_seconds: Option<u32>,
+) -> kube::Result<()>
+where
+    K: Resource + Clone + Debug + DeserializeOwned,
+{
+    let mut params = DeleteParams::background()
+        .preconditions(Preconditions { uid: Some(uid.to_owned()), resource_version: None });
+    params.grace_period_seconds = grace_seconds;
+    match api.delete(name, &params).await {
+        Err(kube::Error::Api(refusal)) if matches!(refusal.code, 404 | 409) => Ok(()),
+        result => result.map(drop),
+    }
+}

@@ -1,0 +1,47 @@
+//! A Package without its code.
+
+use fission_api::{Archive, Content, Package, PackageSpec, conditions::reasons};
+use service::{Fault, Stored};
+
+/// What is kept of a Package's spec. Its size does not depend on the code's.
+#[derive(Debug, PartialEq)]
+pub struct PackageSummary {
+    /// The digest of the deployment archive, if there is one.
+    pub deployment: Option<String>,
+    pub has_source: bool,
+}
+
+impl PackageSummary {
+    pub fn stored(package: Package) -> Stored<Self> {
+        Stored::of(package, |spec, namespace, _| Self::of(&spec, namespace))
+    }
+
+    pub fn of(spec: &PackageSpec, namespace: &str) -> Result<Self, Fault> {
+        spec.validate(namespace)?;
+        check_archive("spec.source", &spec.source)?;
+        check_archive("spec.deployment", &spec.deployment)?;
+        let deployment = (!spec.deployment.is_empty()).then(|| spec.deployment.digest());
+        Ok(Self { deployment, has_source: !spec.source.is_empty() })
+    }
+}
+
+/// Finds what is wrong without fetching anything.
+fn check_archive(field: &str, archive: &Archive) -> Result<(), Fault> {
+    let expected = &archive.checksum.sum;
+    match archive.content() {
+        Some(Content::Oci(_)) => Err(Fault::new(
+            reasons::NOT_SUPPORTED,
+            format_args!("{field}.oci: archives in images are not supported"),
+        )),
+        Some(Content::Literal(bytes)) if !expected.is_empty() => {
+            let actual = crate::install::sha256_hex(bytes);
+            if actual.eq_ignore_ascii_case(expected) {
+                return Ok(());
+            }
+            let message =
+                format_args!("{field}.checksum: the literal's SHA-256 is {actual}, not {expected}");
+            Err(Fault::new(loading::Reason::ChecksumMismatch.as_str(), message))
+        }
+        _ => Ok(()),
+    }
+}
