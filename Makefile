@@ -1,5 +1,5 @@
 .DEFAULT_GOAL := help
-.PHONY: help setup demo demo-down images lint test
+.PHONY: help setup demo demo-down images lint soak test
 .NOTPARALLEL:
 
 help: ## list these commands
@@ -15,6 +15,9 @@ test: setup ## run every test; TESTS=filter picks cluster tests, KEEP=1 keeps th
 	. dev/env.sh && dev/cargo test --workspace
 	/usr/bin/python3 -B -m unittest discover -s examples/python/tests -t examples/python
 	dev/cluster-test
+
+soak: setup ## call tenants while others churn and processes die; SEED=number, MINUTES=10
+	@dev/soak
 
 lint: setup ## check formatting and run every linter
 	@dev/lint

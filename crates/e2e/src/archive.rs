@@ -47,7 +47,10 @@ impl FileServer {
     /// Its certificate is self-signed, so nobody trusts it.
     pub async fn https(content: impl Into<Bytes>) -> Result<Self> {
         let identity = rcgen::generate_simple_self_signed([NODE_IP.to_owned()])?;
-        let config = rustls::ServerConfig::builder()
+        #[expect(deprecated, reason = "a test server needs no post-quantum key exchange")]
+        let provider = Arc::new(rustls::crypto::ring::default_provider());
+        let config = rustls::ServerConfig::builder_with_provider(provider)
+            .with_safe_default_protocol_versions()?
             .with_no_client_auth()
             .with_single_cert(vec![identity.cert.der().clone()], identity.signing_key.into())?;
         Self::start(content.into(), Some(Arc::new(config).into())).await

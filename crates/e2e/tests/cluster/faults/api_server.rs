@@ -1,0 +1,53 @@
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use e2e::api::DEPLOYMENT;
+use e2e::{Cluster, Component, ensure_eq, eventually, scaled, within};
+
+#[tokio::test]
+#[ignore = "needs a cluster"]
+async fn r3_warm_calls_outlast_the_api_server_and_a_deleted_pool_returns() -> Result<()> {
+    let cluster = Cluster::exclusive().await?;
+    let tenant = cluster.tenant("outage").await?;
+    tenant.pool(1).await?;
+    let (function, pod) = tenant.function("f").warm().await?;
+    let mut made = tenant.made().await?;
+    made.retain(|name, _| name.starts_with("ServiceAccount/") || name.starts_with("RoleBinding/"));
+    let mut processes = Vec::new();
+    for component in Component::ALL {
+        processes.extend(cluster.pods(component).await?);
+    }
+    let traffic = function.traffic(20).await?;
+    traffic.flows(5).await?;
+
+    for pool in tenant.list(DEPLOYMENT, "environmentName").await? {
+        tenant.delete(DEPLOYMENT, e2e::api::text(&pool["metadata"]["name"])).await?;
+    }
+    // Longer than a Lease, so that the leaders lose theirs.
+    let seconds = scaled(16, 60);
+    let stale =
+        within(Duration::from_secs(seconds), "each pod to name a stale watch", async || {
+            for process in &processes {
+                let answer = process.readyz().await?;
+                ensure!(answer.expect_status(200)?.text().contains("stale: "), "{answer}");
+            }
+            Ok(())
+        });
+    let (restarted, stale) = tokio::join!(cluster.stop_api_server(seconds), stale);
+    restarted.and(stale)?;
+    cluster.settled().await?;
+
+    tenant.in_phase("ACTIVE").await?;
+    eventually("one pool", async || {
+        ensure_eq!(tenant.list(DEPLOYMENT, "environmentName").await?.len(), 1);
+        Ok(())
+    })
+    .await?;
+    tenant.warm_pods(1).await?;
+    tenant.function("cold").deploy().await?.check().await?;
+    traffic.stop().await?.expect_no_failure()?;
+    ensure_eq!(function.pods().await?, [pod]);
+    let now = tenant.made().await?;
+    ensure!(made.iter().all(|(name, uid)| now.get(name) == Some(uid)), "{made:?} became {now:?}");
+    Ok(())
+}

@@ -1,0 +1,35 @@
+//! Tests of the installed chart. `dev/cluster-test` runs them, and `FULL_SIZE=1` scales them up.
+//!
+//! They start in the order of their names, which keeps `helm upgrade`s few.
+
+/// These share the default install, and run in parallel.
+mod basics {
+    mod archives;
+    mod bad_input;
+    mod drift;
+    mod offboarding;
+    mod pods;
+    mod proxying;
+    mod routes;
+    mod status;
+    mod tenants;
+}
+
+/// These disturb or measure the default install, one at a time.
+mod faults {
+    mod api_server;
+    mod leaders;
+    mod leaks;
+    mod restarts;
+    mod slots;
+}
+
+/// These need other Helm values.
+mod settings {
+    mod replicas;
+    mod tenancy;
+    mod upgrade;
+    mod watch_scope;
+}
+
+mod soak;

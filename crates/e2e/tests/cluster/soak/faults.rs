@@ -1,0 +1,72 @@
+//! Kills and rolls, one at a time.
+
+use std::time::Instant;
+
+use anyhow::{Context, Result};
+use e2e::api::POD;
+use e2e::{Component, Exclusive};
+use fastrand::Rng;
+
+use super::Clock;
+
+#[derive(Clone, Copy, Debug)]
+enum Fault {
+    Kill(Component),
+    Roll(Component),
+    StopApiServer,
+}
+
+#[derive(Default)]
+pub struct Faults {
+    pub count: usize,
+    /// From just before each signal to just after it.
+    pub router_kills: Vec<(Instant, Instant)>,
+}
+
+pub async fn run(cluster: &Exclusive, clock: &Clock, mut random: Rng) -> Result<Faults> {
+    let (mut faults, mut deck) = (Faults::default(), Vec::new());
+    while clock.is_running() {
+        // Each fault comes once before any comes again.
+        let Some(fault) = deck.pop() else {
+            deck.extend(Component::ALL.map(Fault::Kill));
+            deck.extend(Component::ALL.map(Fault::Roll));
+            deck.push(Fault::StopApiServer);
+            random.shuffle(&mut deck);
+            continue;
+        };
+        clock.log(format_args!("{fault:?}"));
+        match fault {
+            Fault::Kill(component) => kill(cluster, component, random.bool(), &mut faults).await?,
+            Fault::Roll(component) => cluster.roll(component).await?,
+            Fault::StopApiServer => cluster.stop_api_server(random.u64(1..=5)).await?,
+        }
+        cluster.settled().await.with_context(|| format!("after {fault:?}"))?;
+        faults.count += 1;
+    }
+    Ok(faults)
+}
+
+async fn kill(
+    cluster: &Exclusive,
+    component: Component,
+    prefer_standby: bool,
+    faults: &mut Faults,
+) -> Result<()> {
+    let has_standby = cluster.pods(component).await?.len() > 1;
+    let victim = if prefer_standby && has_standby {
+        cluster.standby(component).await?
+    } else {
+        cluster.leader(component).await?
+    };
+    let from = Instant::now();
+    cluster.signal(&victim, "SIGKILL").await?;
+    if component == Component::Router {
+        faults.router_kills.push((from, Instant::now()));
+    }
+    if victim.restarts == 0 {
+        cluster.restarted(&victim).await
+    } else {
+        // The kubelet would wait longer before each further restart.
+        cluster.home.delete(POD, &victim.name).await
+    }
+}
