@@ -18,7 +18,7 @@ use crate::client::{Client, STALL_TIMEOUT, Trust, causes};
 const MAX_OBJECT_BYTES: usize = 8 * 1024 * 1024;
 
 pub(crate) struct Kind {
-    name: &'static str,
+    pub(crate) name: &'static str,
     group_path: &'static str,
     plural: &'static str,
     not_found: Reason,

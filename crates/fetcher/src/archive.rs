@@ -8,7 +8,7 @@ use std::path::Path;
 use loading::{Failure, Reason};
 use ring::digest;
 
-use crate::disk::write_failed;
+use crate::disk::{self, write_failed};
 use crate::unzip::{FILE_MODE, Limits, unzip};
 
 /// The first record of a zip: an entry, the end of an empty one, or a marker of a one-part split.
@@ -41,12 +41,15 @@ fn sha256_hex(path: &Path) -> io::Result<String> {
 /// Consumes `archive`. `code_path` appears whole or not at all: a folder for a zip, else a file.
 pub(crate) fn install(archive: &Path, code_path: &Path, keep_archive: bool) -> Result<(), Failure> {
     let failed = |error| write_failed(code_path, &error);
+    // An earlier try may have left its code here.
+    disk::remove(code_path).map_err(failed)?;
     let mut file = File::open(archive).map_err(failed)?;
     if keep_archive || !starts_as_zip(&mut file).map_err(failed)? {
         file.set_permissions(Permissions::from_mode(FILE_MODE)).map_err(failed)?;
         return fs::rename(archive, code_path).map_err(failed);
     }
     let unpacked = archive.with_extension("unpacked");
+    disk::remove(&unpacked).map_err(failed)?;
     unzip(BufReader::new(file), &unpacked, Limits::DEFAULT)?;
     fs::remove_file(archive).map_err(failed)?;
     fs::rename(unpacked, code_path).map_err(failed)

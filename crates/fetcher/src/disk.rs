@@ -22,6 +22,16 @@ pub(crate) fn ensure_dir(path: &Path, mode: u32) -> io::Result<bool> {
     }
 }
 
+/// Removes a file or a whole folder, if there is one.
+pub(crate) fn remove(path: &Path) -> io::Result<()> {
+    match path.symlink_metadata() {
+        Ok(found) if found.is_dir() => fs::remove_dir_all(path),
+        Ok(_) => fs::remove_file(path),
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+        Err(error) => Err(error),
+    }
+}
+
 /// Whether `name` is one ordinary segment, in a file path and in a URL alike.
 pub(crate) fn is_plain_name(name: &str) -> bool {
     !matches!(name, "" | "." | "..")

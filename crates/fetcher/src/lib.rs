@@ -2,13 +2,15 @@
 //! environment's server load it. The `loading` crate defines the request.
 //!
 //! One runs in every warm pod, so it holds nothing while idle: clients, TLS roots and threads are
-//! made for the one load that it accepts.
+//! made for each load.
 
+mod admission;
 mod api;
 mod archive;
 mod client;
 mod disk;
 mod download;
+mod drain;
 mod loader;
 mod mounts;
 mod runtime;

@@ -1,12 +1,14 @@
 //! Writes Secrets and ConfigMaps as `<volume>/<namespace>/<name>/<key>`.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
 use std::io::{self, Write};
 use std::path::Path;
+use std::sync::Mutex;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::ByteString;
-use loading::Failure;
+use loading::{ConfigId, Failure, Reason};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
@@ -16,8 +18,10 @@ use crate::disk;
 const PARALLEL_READS: usize = 4;
 /// Files are executable as they are under Fission, since a ConfigMap may hold a script.
 const MODE: u32 = 0o755;
+/// No object can have this name.
+const DRAFT: &str = ".draft";
 
-type Files = Vec<(String, Vec<u8>)>;
+type Files = BTreeMap<String, Vec<u8>>;
 /// An empty value can arrive as `null`.
 type Binary = BTreeMap<String, Option<ByteString>>;
 
@@ -62,19 +66,36 @@ impl Mounted for ConfigMap {
     }
 }
 
+#[derive(Deserialize)]
+struct Versioned<M> {
+    metadata: Metadata,
+    #[serde(flatten)]
+    content: M,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Metadata {
+    resource_version: String,
+}
+
 pub(crate) async fn fetch<M: Mounted>(
     api: &Api,
-    names: &[String],
+    wanted: &[ConfigId],
     volume: &Path,
 ) -> Result<(), Failure> {
-    let distinct: BTreeSet<String> = names.iter().cloned().collect();
+    let distinct: BTreeSet<ConfigId> = wanted.iter().cloned().collect();
     stream::iter(distinct)
         .map(Ok)
-        .try_for_each_concurrent(PARALLEL_READS, |name| async move {
-            let files = api.get::<M>(&M::KIND, &name).await?.into_files();
-            let parent = volume.join(api.namespace());
+        .try_for_each_concurrent(PARALLEL_READS, |ConfigId { name, resource_version }| async move {
+            let found: Versioned<M> = api.get(&M::KIND, &name).await?;
+            if found.metadata.resource_version != resource_version {
+                let message = format!("{} {name} is at another version now", M::KIND.name);
+                return Err(Failure::new(Reason::ConfigChanged, message));
+            }
+            let (parent, files) = (volume.join(api.namespace()), found.content.into_files());
             disk::blocking(move || {
-                write(&parent, &name, files)
+                write(&parent, &name, &files)
                     .map_err(|error| disk::write_failed(&parent.join(&name), &error))
             })
             .await
@@ -82,15 +103,25 @@ pub(crate) async fn fetch<M: Mounted>(
         .await
 }
 
-fn write(parent: &Path, name: &str, files: Files) -> io::Result<()> {
-    let folder = parent.join(name);
+/// In a shared pod another function may be reading these files, so each is replaced whole.
+fn write(parent: &Path, name: &str, files: &Files) -> io::Result<()> {
+    static ONE_WRITER: Mutex<()> = Mutex::new(());
+    let _writing = ONE_WRITER.lock();
+    let (folder, draft) = (parent.join(name), parent.join(DRAFT));
     disk::ensure_dir(parent, MODE)?;
     disk::ensure_dir(&folder, MODE)?;
     for (key, content) in files {
-        if !disk::is_plain_name(&key) {
+        if !disk::is_plain_name(key) {
             return Err(io::Error::other(format!("the key {key:?} is not a file name")));
         }
-        disk::create_file(&folder.join(key), MODE)?.write_all(&content)?;
+        disk::create_file(&draft, MODE)?.write_all(content)?;
+        fs::rename(&draft, folder.join(key))?;
+    }
+    for entry in fs::read_dir(&folder)? {
+        let entry = entry?;
+        if !files.contains_key(&*entry.file_name().to_string_lossy()) {
+            disk::remove(&entry.path())?;
+        }
     }
     Ok(())
 }

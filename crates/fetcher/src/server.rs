@@ -16,18 +16,29 @@ use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use loading::{Failure, Load, Reason};
 use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
-use crate::Settings;
 use crate::loader::Loader;
+use crate::{Settings, drain};
 
 const MAX_CONNECTIONS: usize = 64;
+/// Anybody may ask for a drain, and it can take long, so drains leave room for probes and loads.
+const MAX_DRAINS: usize = MAX_CONNECTIONS / 2;
 const MAX_HEADER_BYTES: usize = 16 * 1024;
 const MAX_BODY_BYTES: usize = 128 * 1024;
 /// For the headers, and again for the body.
 const READ_TIMEOUT: Duration = Duration::from_secs(5);
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
+/// Stock servers report their WebSockets here and need a 200. There is nothing to do: a router
+/// holds a slot for as long as one is open, and that keeps the pod.
+const WEBSOCKET_ROUTES: [&str; 2] = ["/wsevent/start", "/wsevent/end"];
+
+struct State {
+    loader: Loader,
+    drains: Semaphore,
+}
 
 /// Binds both IP families, or only IPv4 on a kernel without IPv6.
 pub async fn listen(settings: &Settings) -> io::Result<TcpListener> {
@@ -43,14 +54,15 @@ pub async fn listen(settings: &Settings) -> io::Result<TcpListener> {
 
 /// Serves until it is dropped.
 pub async fn serve(listener: TcpListener, settings: Settings) -> Infallible {
-    let loader = Arc::new(Loader::new(settings));
+    let state =
+        Arc::new(State { loader: Loader::new(settings), drains: Semaphore::new(MAX_DRAINS) });
     let mut connections = JoinSet::new();
     loop {
         tokio::select! {
             Some(_) = connections.join_next() => {}
             accepted = listener.accept(), if connections.len() < MAX_CONNECTIONS => match accepted {
                 Ok((stream, _)) => {
-                    connections.spawn(serve_connection(stream, Arc::clone(&loader)));
+                    connections.spawn(serve_connection(stream, Arc::clone(&state)));
                 }
                 Err(error) => {
                     tracing::warn!(%error, "cannot accept a connection");
@@ -61,11 +73,10 @@ pub async fn serve(listener: TcpListener, settings: Settings) -> Infallible {
     }
 }
 
-async fn serve_connection(stream: TcpStream, loader: Arc<Loader>) {
+async fn serve_connection(stream: TcpStream, state: Arc<State>) {
     // Only a broken socket refuses this, and serving it fails next.
     let _ = stream.set_nodelay(true);
-    let service =
-        service_fn(|request| async { Ok::<_, Infallible>(route(request, &loader).await) });
+    let service = service_fn(|request| async { Ok::<_, Infallible>(route(request, &state).await) });
     let connection = http1::Builder::new()
         .timer(TokioTimer::new())
         .header_read_timeout(READ_TIMEOUT)
@@ -77,17 +88,40 @@ async fn serve_connection(stream: TcpStream, loader: Arc<Loader>) {
     }
 }
 
-async fn route(request: Request<Incoming>, loader: &Loader) -> Response<Full<Bytes>> {
+async fn route(request: Request<Incoming>, state: &State) -> Response<Full<Bytes>> {
+    let loader = &state.loader;
     match (request.method(), request.uri().path()) {
         (&Method::GET, loading::HEALTH_ROUTE) => respond(StatusCode::OK, "ok\n"),
+        (&Method::GET, loading::READY_ROUTE) if loader.has_loaded() => {
+            respond(StatusCode::OK, "ok\n")
+        }
+        (&Method::GET, loading::READY_ROUTE) => {
+            respond(StatusCode::SERVICE_UNAVAILABLE, "no function is loaded\n")
+        }
+        (&Method::GET, loading::DRAIN_ROUTE) => drain(state).await,
+        (&Method::GET, path) if WEBSOCKET_ROUTES.contains(&path) => respond(StatusCode::OK, ""),
         // Boxed, so that a probe does not allocate a load's state.
         (&Method::POST, loading::ROUTE) => match Box::pin(load(request, loader)).await {
             Ok(()) => respond(StatusCode::OK, ""),
             Err(failure) => failure_response(&failure),
         },
-        (_, loading::HEALTH_ROUTE | loading::ROUTE) => respond(StatusCode::METHOD_NOT_ALLOWED, ""),
+        (
+            _,
+            loading::HEALTH_ROUTE | loading::READY_ROUTE | loading::DRAIN_ROUTE | loading::ROUTE,
+        ) => respond(StatusCode::METHOD_NOT_ALLOWED, ""),
         _ => respond(StatusCode::NOT_FOUND, ""),
     }
+}
+
+async fn drain(State { loader, drains }: &State) -> Response<Full<Bytes>> {
+    let Ok(_permit) = drains.try_acquire() else {
+        return respond(StatusCode::TOO_MANY_REQUESTS, "too many drains are waiting\n");
+    };
+    if loader.has_loaded() {
+        let settings = loader.settings();
+        drain::wait(&settings.sockets_dir, settings.runtime.port()).await;
+    }
+    respond(StatusCode::OK, "")
 }
 
 async fn load(request: Request<Incoming>, loader: &Loader) -> Result<(), Failure> {
@@ -125,7 +159,9 @@ fn failure_response(failure: &Failure) -> Response<Full<Bytes>> {
     let status = match failure.reason {
         Reason::Unauthorized => StatusCode::UNAUTHORIZED,
         Reason::InvalidRequest => StatusCode::BAD_REQUEST,
-        Reason::AlreadyLoaded | Reason::PackageChanged => StatusCode::CONFLICT,
+        Reason::AlreadyLoaded | Reason::PackageChanged | Reason::ConfigChanged => {
+            StatusCode::CONFLICT
+        }
         Reason::PackageNotFound
         | Reason::SecretNotFound
         | Reason::ConfigMapNotFound

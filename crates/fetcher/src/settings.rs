@@ -27,6 +27,8 @@ pub struct Settings {
     pub(crate) listen: Option<SocketAddr>,
     pub(crate) api_server: Authority,
     pub(crate) runtime: SocketAddr,
+    /// Holds the kernel's lists of the pod's connections, `tcp` and `tcp6`.
+    pub(crate) sockets_dir: PathBuf,
     pub(crate) account_dir: PathBuf,
     pub(crate) code_dir: PathBuf,
     pub(crate) secrets_dir: PathBuf,
@@ -60,6 +62,7 @@ impl Settings {
             listen: listen.map_err(|error| bad(LISTEN_ENV, error))?,
             api_server: api_server.parse().map_err(|error| bad(API_HOST_ENV, error))?,
             runtime: (Ipv4Addr::LOCALHOST, loading::RUNTIME_PORT).into(),
+            sockets_dir: "/proc/net".into(),
             account_dir: loading::SERVICE_ACCOUNT_DIR.into(),
             code_dir: loading::CODE_DIR.into(),
             secrets_dir: loading::SECRETS_DIR.into(),

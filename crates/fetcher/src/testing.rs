@@ -1,7 +1,7 @@
 //! Loopback servers and archives for the tests.
 
 use std::io::{Cursor, Write};
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
@@ -136,4 +136,19 @@ pub(crate) fn zip_of(entries: &[(&str, Entry)]) -> Vec<u8> {
         zip.write_all(content.as_bytes()).unwrap();
     }
     zip.finish().unwrap().into_inner()
+}
+
+/// A line of `/proc/net/tcp` or `tcp6`.
+pub(crate) fn socket_line(local: &str, peer: &str, state: &str) -> String {
+    let [local, peer] = [local, peer].map(|text| {
+        let address: SocketAddr = text.parse().unwrap();
+        let bytes = match address.ip() {
+            IpAddr::V4(ip) => ip.octets().to_vec(),
+            IpAddr::V6(ip) => ip.octets().to_vec(),
+        };
+        let words = bytes.as_chunks().0.iter().map(|word| u32::from_ne_bytes(*word));
+        let host: String = words.map(|word| format!("{word:08X}")).collect();
+        format!("{host}:{:04X}", address.port())
+    });
+    format!("   0: {local} {peer} {state} 00000000:00000000\n")
 }

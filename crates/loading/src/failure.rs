@@ -28,13 +28,16 @@ pub enum Reason {
     /// The signature is missing, expired, or for another key, pod or body.
     Unauthorized,
     InvalidRequest,
-    /// The pod has accepted a load before, whether or not that one succeeded.
+    /// The pod has accepted a load before, whether or not that one succeeded. For a shared load:
+    /// the pod has this function already.
     AlreadyLoaded,
     PackageNotFound,
     /// The Package's UID or archive is not the expected one.
     PackageChanged,
     SecretNotFound,
     ConfigMapNotFound,
+    /// A Secret or ConfigMap is not at the expected version.
+    ConfigChanged,
     /// The API server denied the fetcher's service account.
     Forbidden,
     ApiUnavailable,
@@ -53,6 +56,27 @@ pub enum Reason {
 }
 
 impl Reason {
+    pub const ALL: &[Self] = &[
+        Self::Unauthorized,
+        Self::InvalidRequest,
+        Self::AlreadyLoaded,
+        Self::PackageNotFound,
+        Self::PackageChanged,
+        Self::SecretNotFound,
+        Self::ConfigMapNotFound,
+        Self::ConfigChanged,
+        Self::Forbidden,
+        Self::ApiUnavailable,
+        Self::DownloadFailed,
+        Self::ChecksumMismatch,
+        Self::InvalidArchive,
+        Self::NotSupported,
+        Self::WriteFailed,
+        Self::LoadFailed,
+        Self::TimedOut,
+        Self::Unknown,
+    ];
+
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Unauthorized => "Unauthorized",
@@ -62,6 +86,7 @@ impl Reason {
             Self::PackageChanged => "PackageChanged",
             Self::SecretNotFound => "SecretNotFound",
             Self::ConfigMapNotFound => "ConfigMapNotFound",
+            Self::ConfigChanged => "ConfigChanged",
             Self::Forbidden => "Forbidden",
             Self::ApiUnavailable => "ApiUnavailable",
             Self::DownloadFailed => "DownloadFailed",
@@ -85,6 +110,15 @@ impl fmt::Display for Reason {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn every_reason_is_listed_once_under_its_wire_name() {
+        assert_eq!(Reason::ALL.len(), Reason::Unknown as usize + 1);
+        for (index, &reason) in Reason::ALL.iter().enumerate() {
+            assert_eq!(reason as usize, index);
+            assert_eq!(serde_json::json!(reason), reason.as_str());
+        }
+    }
 
     #[test]
     fn a_reason_from_another_release_keeps_its_message() {

@@ -14,9 +14,12 @@ pub struct Load {
     pub environment_version: u8,
     /// Deliver a zip as a file, without unpacking it.
     pub keep_archive: bool,
+    /// The pod takes one load for each function, at a path named by the function's UID, and a
+    /// failed load may be tried again. Version 1 has only one path, so it ignores this.
+    pub shared: bool,
     pub package: PackageId,
-    pub secrets: Vec<String>,
-    pub config_maps: Vec<String>,
+    pub secrets: Vec<ConfigId>,
+    pub config_maps: Vec<ConfigId>,
     /// For the whole load, the runtime's part included.
     pub time_limit: Duration,
 }
@@ -28,6 +31,14 @@ pub struct FunctionId {
     pub name: String,
     pub namespace: String,
     pub uid: String,
+    pub resource_version: String,
+}
+
+/// A Secret or ConfigMap as the executor saw it. The fetcher refuses another version.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ConfigId {
+    pub name: String,
     pub resource_version: String,
 }
 

@@ -8,13 +8,15 @@ use base64::engine::general_purpose::STANDARD;
 use fission_api::{PackageSpec, Spec};
 use hyper_util::client::legacy::Client;
 use hyper_util::rt::TokioExecutor;
-use loading::{FunctionId, PackageId, Signer, Verifier};
+use loading::{ConfigId, FunctionId, PackageId, Signer, Verifier};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::net::TcpSocket;
 
 use super::*;
 use crate::testing::{Answer, Entry, Server, answer, loopback, mode, signer, zip_of};
+
+mod lifetime;
 
 const POD_UID: &str = "pod-uid";
 const HELLO_SHA256: &str = "2CF24DBA5FB0A30E26E83B2AC5B9E29E1B161E5C1FA7425E73043362938B9824";
@@ -32,9 +34,13 @@ fn literal(content: impl AsRef<[u8]>) -> Value {
     json!({"type": "literal", "literal": STANDARD.encode(content), "checksum": {}})
 }
 
+fn config(name: &str, version: &str) -> ConfigId {
+    ConfigId { name: name.into(), resource_version: version.into() }
+}
+
 fn api_answer(request: &Request<Bytes>, package: &Value) -> Answer {
     assert_eq!(request.headers()["authorization"], "Bearer token");
-    let object = match request.uri().path() {
+    let mut object = match request.uri().path() {
         "/apis/fission.io/v1/namespaces/team/packages/code" => package.clone(),
         "/api/v1/namespaces/team/secrets/db" => json!({"data": {"password": "aGk=", "none": null}}),
         "/api/v1/namespaces/team/configmaps/app" => {
@@ -43,6 +49,7 @@ fn api_answer(request: &Request<Bytes>, package: &Value) -> Answer {
         "/api/v1/namespaces/team/secrets/denied" => return answer(403, r#"{"message":"no role"}"#),
         _ => return answer(404, "{}"),
     };
+    object["metadata"]["resourceVersion"] = "5".into();
     answer(200, object.to_string())
 }
 
@@ -69,6 +76,7 @@ impl Pod {
             entry_point: "main.main".into(),
             environment_version: 3,
             keep_archive: false,
+            shared: false,
             package: PackageId { name: "code".into(), uid: "p1".into(), digest },
             secrets: vec![],
             config_maps: vec![],
@@ -92,6 +100,7 @@ impl Pod {
             listen: None,
             api_server: self.api.address.to_string().parse().unwrap(),
             runtime: self.runtime_address,
+            sockets_dir: self.path(""),
             account_dir: self.path(""),
             code_dir: self.path("userfunc"),
             secrets_dir: self.path("secrets"),
@@ -104,12 +113,7 @@ impl Pod {
     }
 
     async fn send_load(&self, fetcher: SocketAddr) -> Result<(), Failure> {
-        let body = serde_json::to_vec(&self.load).unwrap();
-        let signature = signer().sign(POD_UID, &body, SystemTime::now());
-        match post(fetcher, &signature, body).await {
-            (StatusCode::OK, _) => Ok(()),
-            (_, body) => Err(serde_json::from_slice(&body).unwrap()),
-        }
+        send(fetcher, &self.load).await
     }
 
     async fn load(&self) -> Result<(), Failure> {
@@ -120,6 +124,15 @@ impl Pod {
         let failure = self.load().await.unwrap_err();
         assert!(failure.reason == reason && failure.message.contains(text), "{failure}");
         assert!(self.runtime.requests().is_empty());
+    }
+}
+
+async fn send(fetcher: SocketAddr, load: &Load) -> Result<(), Failure> {
+    let body = serde_json::to_vec(load).unwrap();
+    let signature = signer().sign(POD_UID, &body, SystemTime::now());
+    match post(fetcher, &signature, body).await {
+        (StatusCode::OK, _) => Ok(()),
+        (_, body) => Err(serde_json::from_slice(&body).unwrap()),
     }
 }
 
@@ -136,8 +149,8 @@ async fn post(fetcher: SocketAddr, signature: &str, body: Vec<u8>) -> (StatusCod
 #[tokio::test]
 async fn a_zip_secrets_and_config_maps_are_delivered_and_loaded() {
     let mut pod = Pod::with(literal(zip_of(&[("main.py", Entry::File("code"))]))).await;
-    pod.load.secrets = vec!["db".into(), "db".into()];
-    pod.load.config_maps = vec!["app".into()];
+    pod.load.secrets = vec![config("db", "5"); 2];
+    pod.load.config_maps = vec![config("app", "5")];
     assert_eq!(pod.load().await, Ok(()));
 
     assert_eq!(pod.read("userfunc/deployarchive/main.py"), b"code");
@@ -234,14 +247,17 @@ async fn a_bad_archive_names_its_cause_and_delivers_no_code() {
 #[tokio::test]
 async fn a_missing_changed_or_denied_object_is_named() {
     type Edit = fn(&mut Load);
-    let cases: [(Edit, _, _); 7] = [
+    let cases: [(Edit, _, _); 10] = [
+        (|load| load.secrets.push(config("db", "4")), Reason::ConfigChanged, "Secret db"),
+        (|load| load.config_maps.push(config("app", "6")), Reason::ConfigChanged, "ConfigMap app"),
+        (|load| load.function.uid = "../f1".into(), Reason::InvalidRequest, "../f1"),
         (|load| load.package.name = "gone".into(), Reason::PackageNotFound, "team/gone"),
         (|load| load.package.uid = "p0".into(), Reason::PackageChanged, "replaced"),
         (|load| load.package.digest = "0".into(), Reason::PackageChanged, "another"),
-        (|load| load.secrets.push("gone".into()), Reason::SecretNotFound, "team/gone"),
-        (|load| load.config_maps.push("gone".into()), Reason::ConfigMapNotFound, "team/gone"),
-        (|load| load.secrets.push("denied".into()), Reason::Forbidden, "no role"),
-        (|load| load.secrets.push("../db".into()), Reason::InvalidRequest, "../db"),
+        (|load| load.secrets.push(config("gone", "5")), Reason::SecretNotFound, "team/gone"),
+        (|load| load.config_maps.push(config("gone", "5")), Reason::ConfigMapNotFound, "team/gone"),
+        (|load| load.secrets.push(config("denied", "5")), Reason::Forbidden, "no role"),
+        (|load| load.secrets.push(config("../db", "5")), Reason::InvalidRequest, "../db"),
     ];
     for (edit, reason, text) in cases {
         let mut pod = Pod::with(literal("hello")).await;
