@@ -31,6 +31,7 @@ pub const DEPLOYMENT: Kind = kind("apps/v1", "Deployment", "deployments");
 pub const ENV: Kind = kind("fission.io/v1", "Environment", "environments");
 pub const EVENT: Kind = kind("v1", "Event", "events");
 pub const FUNCTION: Kind = kind("fission.io/v1", "Function", "functions");
+pub const HPA: Kind = kind("autoscaling/v2", "HorizontalPodAutoscaler", "horizontalpodautoscalers");
 pub const LEASE: Kind = kind("coordination.k8s.io/v1", "Lease", "leases");
 pub const NAMESPACE: Kind = kind("v1", "Namespace", "namespaces");
 pub const PACKAGE: Kind = kind("fission.io/v1", "Package", "packages");
@@ -39,6 +40,7 @@ pub const POLICY: Kind =
     kind(ADMISSION, "ValidatingAdmissionPolicy", "validatingadmissionpolicies");
 pub const POLICY_BINDING: Kind =
     kind(ADMISSION, "ValidatingAdmissionPolicyBinding", "validatingadmissionpolicybindings");
+pub const QUOTA: Kind = kind("v1", "ResourceQuota", "resourcequotas");
 pub const ROLE_BINDING: Kind = kind("rbac.authorization.k8s.io/v1", "RoleBinding", "rolebindings");
 pub const SECRET: Kind = kind("v1", "Secret", "secrets");
 pub const SERVICE: Kind = kind("v1", "Service", "services");

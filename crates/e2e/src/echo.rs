@@ -8,6 +8,8 @@ use serde::{Deserialize, Serialize};
 pub const FAIL_TO_LOAD: &str = "fail-to-load";
 /// Code that is this and a number of seconds takes that long to load.
 pub const DELAY_LOAD: &str = "delay-load ";
+/// The environment variable that holds the code of a `container` function.
+pub const CODE_VARIABLE: &str = "TEST_RUNTIME_CODE";
 
 /// The answer to a call.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -33,6 +35,8 @@ pub struct Echo {
     pub seen: usize,
     /// The content of the file that `read` names.
     pub file: Option<String>,
+    /// The value of the environment variable that `variable` names.
+    pub variable: Option<String>,
 }
 
 impl Echo {

@@ -14,9 +14,9 @@ pub struct Function<'a> {
     pub path: String,
     /// What its [`Echo`] should show.
     pub code: String,
-    namespace: &'a Namespace<'a>,
+    pub(crate) namespace: &'a Namespace<'a>,
     archive: Option<Value>,
-    spec: Value,
+    pub(crate) spec: Value,
 }
 
 impl Namespace<'_> {
@@ -73,7 +73,9 @@ impl Function<'_> {
     pub async fn apply(self) -> Result<Self> {
         let archive = self.archive.clone().unwrap_or_else(|| literal(self.code.as_bytes()));
         let package = json!({"environment": self.spec["environment"], "deployment": archive});
-        self.namespace.apply(PACKAGE, &self.name, json!({"spec": package})).await?;
+        if self.spec["package"].get("packageref").is_some() {
+            self.namespace.apply(PACKAGE, &self.name, json!({"spec": package})).await?;
+        }
         self.namespace.apply(FUNCTION, &self.name, json!({"spec": self.spec})).await?;
         self.namespace.trigger(&self.name, &self.name, json!({"prefix": self.path})).await?;
         Ok(self)

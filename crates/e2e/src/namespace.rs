@@ -150,7 +150,7 @@ impl Namespace<'_> {
 
     /// Applies an Environment on `test-runtime`. `fields` replace those of its spec.
     pub async fn environment(&self, name: &str, fields: Value) -> Result<()> {
-        let image = "localhost/fissile/test-runtime:dev";
+        let image = crate::RUNTIME_IMAGE;
         let mut spec = json!({"version": 3, "poolsize": 0, "runtime": {"image": image}});
         set_fields(&mut spec, fields);
         self.apply(api::ENV, name, json!({"spec": spec})).await.map(drop)

@@ -18,14 +18,27 @@ mod basics {
 /// These disturb or measure the default install, one at a time.
 mod faults {
     mod api_server;
+    mod crowd;
+    mod deployments;
     mod leaders;
     mod leaks;
     mod restarts;
     mod slots;
 }
 
+/// These cover each executor type. They too share the default install.
+mod functions {
+    mod deployments;
+    mod failures;
+    mod overlays;
+    mod pools;
+    mod stock;
+    mod updates;
+}
+
 /// These need other Helm values.
 mod settings {
+    mod pod_spec;
     mod replicas;
     mod tenancy;
     mod upgrade;

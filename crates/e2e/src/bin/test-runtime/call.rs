@@ -83,7 +83,7 @@ pub async fn answer(
     ConnectInfo(peer): ConnectInfo<SocketAddr>,
     request: Request,
 ) -> Result<Response, Refusal> {
-    let loaded = runtime.loaded.get().ok_or_else(|| refusal("no function is loaded"))?;
+    let loaded = runtime.functions.called_by(request.headers())?;
     let (head, body) = request.into_parts();
     let options = Options(head.uri.query().unwrap_or_default());
     if let Some(id) = options.text("release") {
@@ -138,6 +138,7 @@ pub async fn answer(
         calls: counts.begun,
         seen,
         file,
+        variable: options.text("variable").and_then(|name| std::env::var(name).ok()),
     };
     Ok((options.parse("status")?.unwrap_or(StatusCode::OK), Json(echo)).into_response())
 }

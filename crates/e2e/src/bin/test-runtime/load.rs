@@ -1,13 +1,16 @@
 //! The two specialize endpoints.
 
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 use std::{fs, io};
 
 use axum::Json;
 use axum::extract::State;
-use e2e::{DELAY_LOAD, FAIL_TO_LOAD};
+use axum::http::HeaderMap;
+use e2e::{CODE_VARIABLE, DELAY_LOAD, FAIL_TO_LOAD};
+use parking_lot::Mutex;
 use serde::Deserialize;
 
 use crate::{Refusal, Runtime, refusal};
@@ -16,6 +19,40 @@ pub struct Loaded {
     pub code: String,
     pub endpoint: &'static str,
     pub entry_point: String,
+}
+
+#[derive(Default)]
+pub struct Functions {
+    only: OnceLock<Arc<Loaded>>,
+    /// In an `infinite` environment, by UID.
+    shared: Mutex<HashMap<String, Arc<Loaded>>>,
+}
+
+impl Functions {
+    pub fn load_from_variable(&self) -> io::Result<()> {
+        let Ok(code) = std::env::var(CODE_VARIABLE) else { return Ok(()) };
+        if code.starts_with(FAIL_TO_LOAD) {
+            return Err(io::Error::other(code));
+        }
+        self.only.get_or_init(|| Loaded { code, endpoint: "", entry_point: String::new() }.into());
+        Ok(())
+    }
+
+    pub fn called_by(&self, headers: &HeaderMap) -> Result<Arc<Loaded>, Refusal> {
+        let by_uid = || {
+            let uid = headers.get("x-fission-function-uid")?.to_str().ok()?;
+            self.shared.lock().get(uid).cloned()
+        };
+        self.only.get().cloned().or_else(by_uid).ok_or_else(|| refusal("no function is loaded"))
+    }
+
+    fn add(&self, path: &Path, loaded: Loaded) -> Result<(), Refusal> {
+        let is_new = match &*path.file_name().unwrap_or_default().to_string_lossy() {
+            "user" | "deployarchive" => self.only.set(loaded.into()).is_ok(),
+            uid => self.shared.lock().insert(uid.to_owned(), loaded.into()).is_none(),
+        };
+        is_new.then_some(()).ok_or_else(|| refusal("a function is loaded already"))
+    }
 }
 
 #[derive(Deserialize)]
@@ -46,7 +83,7 @@ async fn load(runtime: &Runtime, endpoint: &'static str, order: Order) -> Result
         tokio::time::sleep(Duration::from_secs(seconds.parse().map_err(refusal)?)).await;
     }
     let loaded = Loaded { code, endpoint, entry_point: order.entry_point };
-    runtime.loaded.set(loaded).map_err(|_| refusal("a function is loaded already"))
+    runtime.functions.add(&order.filepath, loaded)
 }
 
 fn read(path: &Path) -> io::Result<String> {

@@ -1,5 +1,7 @@
 //! A Fission environment server for tests. Its "code" is text, and it answers with an [`e2e::Echo`].
 //!
+//! With [`e2e::CODE_VARIABLE`] set it needs no load, as a `container` function.
+//!
 //! A call's query chooses what else happens, in this order:
 //!
 //! | Option | Effect |
@@ -14,13 +16,14 @@
 //! | `events=N` | answers with N server-sent events, ten a second |
 //! | `bytes=N` | answers with N zero bytes |
 //! | `read=PATH` | adds the file to the answer |
+//! | `variable=NAME` | adds the environment variable to the answer |
 //! | `status=CODE` | sets the answer's status |
 
 mod call;
 mod load;
 
 use std::net::SocketAddr;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use axum::Router;
 use axum::http::StatusCode;
@@ -31,7 +34,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 #[derive(Default)]
 struct Runtime {
-    loaded: OnceLock<load::Loaded>,
+    functions: load::Functions,
     calls: call::Calls,
 }
 
@@ -44,11 +47,13 @@ fn refusal(cause: impl ToString) -> Refusal {
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> std::io::Result<()> {
     let mut terminate = signal(SignalKind::terminate())?;
+    let runtime = Runtime::default();
+    runtime.functions.load_from_variable()?;
     let routes = Router::new()
         .route("/specialize", post(load::version_1))
         .route("/v2/specialize", post(load::version_2))
         .fallback(call::answer)
-        .with_state(Arc::new(Runtime::default()));
+        .with_state(Arc::new(runtime));
     let listener = TcpListener::bind("0.0.0.0:8888").await?.tap_io(|stream| {
         // Only a broken socket refuses this, and serving it fails next.
         let _ = stream.set_nodelay(true);

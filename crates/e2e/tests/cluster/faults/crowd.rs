@@ -1,0 +1,25 @@
+use std::time::Duration;
+
+use anyhow::Result;
+use e2e::{Cluster, scaled, within};
+use futures::{StreamExt, TryStreamExt, stream};
+
+#[tokio::test]
+#[ignore = "needs a cluster"]
+async fn f7_one_more_function_among_many_serves_within_a_second() -> Result<()> {
+    let cluster = Cluster::exclusive().await?;
+    let tenant = cluster.tenant("f7").await?;
+    tenant.pool(1).await?;
+    let names = (0..scaled(50, 1000)).map(|number| format!("f{number}"));
+    let applying = stream::iter(names).map(|name| tenant.function(&name).apply());
+    let crowd: Vec<_> = applying.buffered(8).try_collect().await?;
+    for function in crowd.iter().rev().take(8) {
+        tenant.reports(e2e::api::FUNCTION, &function.name, true, "Available").await?;
+        function.routed().await?;
+    }
+    tenant.warm_pods(1).await?;
+    cluster.quiet().await?;
+
+    let function = tenant.function("one-more").apply().await?;
+    within(Duration::from_secs(1), "it to serve", async || function.check().await).await.map(drop)
+}

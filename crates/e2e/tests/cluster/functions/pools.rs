@@ -1,0 +1,138 @@
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use e2e::api::{DEPLOYMENT, FUNCTION, SECRET};
+use e2e::{
+    Call, Cluster, ENVIRONMENT, Executor, FAIL_TO_LOAD, HeldCall, ensure_eq, literal, test_on,
+    throughout, zip,
+};
+use serde_json::json;
+
+#[tokio::test]
+#[ignore = "needs a cluster"]
+async fn the_environments_version_picks_the_pool_size_the_endpoint_and_the_path() -> Result<()> {
+    let cluster = Cluster::shared().await?;
+    for (version, replicas, endpoint, path) in [
+        (1, 3, "/specialize", "/userfunc/user"),
+        (2, 3, "/v2/specialize", "/userfunc/deployarchive"),
+        (3, 2, "/v2/specialize", "/userfunc/deployarchive"),
+    ] {
+        let tenant = cluster.tenant(&format!("version-{version}")).await?;
+        // One pod of each pool is enough.
+        tenant.limit_pods(1).await?;
+        tenant.environment("e", json!({"version": version, "poolsize": 2})).await?;
+        let function = tenant.function("f").environment("e").deploy().await?;
+        tenant.warm_pods(1).await?;
+        let pools = tenant.list(DEPLOYMENT, "environmentName=e").await?;
+        let sizes: Vec<_> = pools.iter().map(|pool| pool["spec"]["replicas"].clone()).collect();
+        ensure_eq!((version, sizes), (version, vec![json!(replicas)]));
+
+        let echo = function.call().query("read", path).echo().await?;
+        ensure_eq!((&*echo.loaded_by, echo.file.as_ref()), (endpoint, Some(&function.code)));
+    }
+    Ok(())
+}
+
+#[tokio::test]
+#[ignore = "needs a cluster"]
+async fn once_only_gives_each_call_a_pod_of_its_own_and_removes_it() -> Result<()> {
+    let cluster = Cluster::shared().await?;
+    let tenant = cluster.tenant("once").await?;
+    let function = tenant.function("f").spec(json!({"onceOnly": true, "concurrency": 2}));
+    let function = function.deploy().await?;
+
+    let (first, second) = tokio::try_join!(function.check(), function.check())?;
+    let echoes = [first, second, function.check().await?];
+    let pods: BTreeSet<_> = echoes.iter().map(|echo| &echo.pod).collect();
+    ensure!(pods.len() == 3 && echoes.iter().all(|echo| echo.calls == 1), "{echoes:#?}");
+    function.has_no_pods().await
+}
+
+#[tokio::test]
+#[ignore = "needs a cluster"]
+async fn retain_pods_keeps_that_many_past_the_idle_time() -> Result<()> {
+    let cluster = Cluster::shared().await?;
+    let tenant = cluster.tenant("retain").await?;
+    let spec = json!({"retainPods": 1, "idletimeout": 1, "concurrency": 2, "requestsPerPod": 1});
+    let function = tenant.function("f").spec(spec).deploy().await?;
+    ensure_eq!(function.pods().await?, []);
+
+    let (one, two) =
+        tokio::try_join!(HeldCall::start(function.call()), HeldCall::start(function.call()))?;
+    let pods = [one.finish().await?.echo()?.pod, two.finish().await?.echo()?.pod];
+    ensure!(pods[0] != pods[1], "both calls ran in {}", pods[0]);
+
+    let kept = function.pod().await?;
+    ensure!(pods.contains(&kept.name), "{kept:?} is neither of {pods:?}");
+    throughout(Duration::from_secs(4), "one idle pod stays", async || {
+        ensure_eq!(function.pods().await?, std::slice::from_ref(&kept));
+        Ok(())
+    })
+    .await?;
+    ensure_eq!(function.check().await?.pod, kept.name);
+    Ok(())
+}
+
+#[tokio::test]
+#[ignore = "needs a cluster"]
+async fn an_infinite_environment_shares_one_pod_and_an_update_moves_all() -> Result<()> {
+    let cluster = Cluster::shared().await?;
+    let tenant = cluster.tenant("infinite").await?;
+    tenant.environment(ENVIRONMENT, json!({"allowedFunctionsPerContainer": "infinite"})).await?;
+    tenant.apply(SECRET, "s", json!({"stringData": {"key": "hush"}})).await?;
+    let uses = json!({"secrets": [{"name": "s", "namespace": tenant.name}], "idletimeout": 1});
+    let a = tenant.function("a").spec(uses.clone()).deploy().await?;
+    let b = tenant.function("b").spec(uses).deploy().await?;
+    let (first, second) = tokio::try_join!(a.check(), b.check())?;
+    ensure_eq!(first.pod, second.pod);
+
+    let broken = tenant.function("broken").code(FAIL_TO_LOAD).deploy().await?;
+    broken.call().send().await?.expect_status(500)?;
+    tenant.reports(FUNCTION, "broken", false, "LoadFailed").await?;
+    tenant.delete(FUNCTION, "broken").await?;
+    // Neither a neighbour's failure nor idleness costs the pod.
+    throughout(Duration::from_secs(3), "the shared pod stays", async || {
+        let pod = e2e::Pod::from(&tenant.get(e2e::api::POD, &first.pod).await?);
+        ensure!(!pod.terminating, "it is {pod:?}");
+        Ok(())
+    })
+    .await?;
+    ensure_eq!((&a.check().await?.pod, &b.check().await?.pod), (&first.pod, &first.pod));
+
+    let traffic = [a.traffic(10).await?, b.traffic(10).await?];
+    let a = a.code(format!("{}-2", first.code)).apply().await?;
+    let moved = a.leaves(&first.pod).await?;
+    ensure_eq!(b.leaves(&first.pod).await?.pod, moved.pod);
+    for traffic in traffic {
+        traffic.stop().await?.expect_no_failure()?;
+    }
+    Ok(())
+}
+
+test_on!(keeparchive_hands_over_a_zip_as_a_file: poolmgr, newdeploy);
+async fn keeparchive_hands_over_a_zip_as_a_file(executor: Executor) -> Result<()> {
+    let cluster = Cluster::shared().await?;
+    let tenant = cluster.tenant("keep").await?;
+    tenant.environment("jvm", json!({"keeparchive": true})).await?;
+    let jar = zip(&[("Main.class", "code")])?;
+    let function = tenant.function("f").environment("jvm").archive(literal(&jar));
+    function.code(String::from_utf8_lossy(&jar)).on(executor).deploy().await?.check().await?;
+    Ok(())
+}
+
+#[tokio::test]
+#[ignore = "needs a cluster"]
+async fn a_runtimes_websocket_reports_are_accepted_and_cost_no_pod() -> Result<()> {
+    let cluster = Cluster::shared().await?;
+    let tenant = cluster.tenant("wsevent").await?;
+    let (function, pod) = tenant.function("f").warm().await?;
+    for route in ["/wsevent/start", "/wsevent/end"] {
+        Call::get(pod.address(8000)?, route).send().await?.expect_status(200)?;
+    }
+    throughout(Duration::from_secs(1), "the same pod answers", async || {
+        ensure_eq!(function.check().await?.pod, pod.name);
+        Ok(())
+    })
+    .await
+}
