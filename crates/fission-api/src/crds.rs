@@ -202,7 +202,7 @@ fn all() -> [Value; 4] {
 
 #[test]
 fn the_charts_crds_match_the_types() {
-    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../charts/fissile/crds");
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../charts/fissile/definitions");
     for mut crd in all() {
         crd.sort_all_objects();
         let path =

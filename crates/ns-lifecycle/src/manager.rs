@@ -176,8 +176,19 @@ impl Subscription {
 
     /// Resyncs a tenant whenever one of its objects in `cache` changes.
     pub fn depend_on<T: Send + Sync + 'static>(&self, cache: &Cache<T>) {
+        self.depend_on_some(cache, |change| Some(change.namespace.to_string()));
+    }
+
+    /// Resyncs the tenant, if any, that `affected` names for each change in `cache`.
+    pub fn depend_on_some<T: Send + Sync + 'static>(
+        &self,
+        cache: &Cache<T>,
+        affected: impl Fn(&Change<T>) -> Option<String> + Send + Sync + 'static,
+    ) {
         let resync = self.resyncer();
-        self.listeners.lock().push(cache.on_change(move |change| resync(&change.namespace)));
+        let listener =
+            cache.on_change(move |change| affected(change).iter().for_each(|name| resync(name)));
+        self.listeners.lock().push(listener);
     }
 
     /// Declares objects in `cache` as made by this part. `tenant_of` names the tenant that an object

@@ -126,12 +126,24 @@ impl<T: PartialEq + Send + Sync + 'static> Cache<T> {
     /// a subscriber. In [namespace scope](crate::WatchScope::Namespace) it also starts the watch,
     /// which ends once the tenant of `scope` has been removed.
     pub async fn open(&self, scope: &Scope, namespace: &str) -> Result<(), WatchFailed> {
-        let mut health = match &self.source.feeds {
+        let health = match &self.source.feeds {
             Feeds::One(feed) => feed.health.clone(),
             Feeds::PerNamespace { start, running } => {
                 self.feed_of(scope, namespace.into(), start, running)
             }
         };
+        self.first_list(health).await
+    }
+
+    /// Like [`listed`](Self::listed), but gives up as soon as a list has failed.
+    pub async fn try_listed(&self) -> Result<(), WatchFailed> {
+        match self.source.lasting_health() {
+            Some(health) => self.first_list(health).await,
+            None => Ok(()),
+        }
+    }
+
+    async fn first_list(&self, mut health: watch::Receiver<Health>) -> Result<(), WatchFailed> {
         let cause = match health
             .wait_for(|health| health.listed || health.error.is_some())
             .await

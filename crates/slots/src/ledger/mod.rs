@@ -307,11 +307,6 @@ impl Ledger {
         }
     }
 
-    /// Whether any pod serves, whatever its revision.
-    pub fn is_serving_any(&self) -> bool {
-        self.serving().next().is_some()
-    }
-
     fn serving(&self) -> impl Iterator<Item = (&PodId, &Pod)> {
         self.pods.iter().filter(|(_, pod)| pod.state == PodState::Serving)
     }

@@ -1,0 +1,108 @@
+//! The executor's end of each router's stream.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use futures::{StreamExt, stream::BoxStream};
+use ns_lifecycle::KeyQueue;
+use parking_lot::Mutex;
+use rpc::v1::{RouterMessage, SlotAssignment, router_message::Message, slots_server::Slots};
+use slots::{Assignment, FunctionKey, RouterId};
+use tokio::time::timeout;
+use tokio_util::sync::{CancellationToken, DropGuard};
+use tonic::{Request, Response, Status, Streaming};
+
+use super::handle::{Dispatch, Heard};
+
+const HELLO_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// Assignments on their way to one router. A newer one replaces one that has not left yet.
+#[derive(Default)]
+pub(super) struct Outbox {
+    order: KeyQueue<FunctionKey>,
+    latest: Mutex<HashMap<FunctionKey, Assignment>>,
+    pub closed: CancellationToken,
+}
+
+impl Outbox {
+    pub fn send(&self, function: &FunctionKey, assignment: Assignment) {
+        self.latest.lock().insert(function.clone(), assignment);
+        self.order.push(function.clone());
+    }
+
+    async fn next(&self) -> SlotAssignment {
+        loop {
+            let function = self.order.pop().await;
+            if let Some(assignment) = self.latest.lock().remove(&function) {
+                return SlotAssignment::pack(&function, assignment);
+            }
+        }
+    }
+}
+
+/// It lasts as long as the process, and takes streams only during a term.
+#[derive(Clone, Default)]
+pub struct SlotsService(Arc<Mutex<Option<(Dispatch, CancellationToken)>>>);
+
+impl SlotsService {
+    /// Dropping the guard ends every stream.
+    pub fn accept(&self, dispatch: Dispatch) -> DropGuard {
+        let term = CancellationToken::new();
+        *self.0.lock() = Some((dispatch, term.clone()));
+        term.drop_guard()
+    }
+}
+
+#[tonic::async_trait]
+impl Slots for SlotsService {
+    type ExchangeStream = BoxStream<'static, tonic::Result<SlotAssignment>>;
+
+    async fn exchange(
+        &self,
+        request: Request<Streaming<RouterMessage>>,
+    ) -> tonic::Result<Response<Self::ExchangeStream>> {
+        let current = self.0.lock().clone().filter(|(_, term)| !term.is_cancelled());
+        let (dispatch, term) =
+            current.ok_or_else(|| Status::unavailable("this executor does not lead"))?;
+        let mut messages = request.into_inner();
+        let Ok(Ok(Some(RouterMessage { message: Some(Message::Hello(hello)) }))) =
+            timeout(HELLO_TIMEOUT, messages.message()).await
+        else {
+            return Err(Status::invalid_argument("a stream begins with hello"));
+        };
+        let router = RouterId { pod: hello.pod.into(), process: hello.process };
+        let outbox = Arc::new(Outbox { closed: term.child_token(), ..Outbox::default() });
+        tokio::spawn(listen(dispatch, router, outbox.clone(), messages));
+        let (closed, closes) = (outbox.closed.clone(), outbox.closed.clone().drop_guard());
+        let assignments = futures::stream::unfold((outbox, closes), async |state| {
+            Some((Ok(state.0.next().await), state))
+        });
+        Ok(Response::new(assignments.take_until(closed.cancelled_owned()).boxed()))
+    }
+}
+
+/// Ends with either direction of the stream, or with the term.
+async fn listen(
+    dispatch: Dispatch,
+    router: RouterId,
+    outbox: Arc<Outbox>,
+    mut messages: Streaming<RouterMessage>,
+) {
+    let tell =
+        async |heard| dispatch.messages.send((router.clone(), outbox.clone(), heard)).await.ok();
+    let listening = async {
+        tell(Heard::Hello).await?;
+        loop {
+            match messages.message().await.ok()??.message? {
+                Message::Report(report) => {
+                    let (function, report) = report.unpack()?;
+                    tell(Heard::Report(function, report)).await?;
+                }
+                Message::Reported(_) => tell(Heard::Reported).await?,
+                Message::Hello(_) => return Some(()),
+            }
+        }
+    };
+    outbox.closed.run_until_cancelled(listening).await;
+    outbox.closed.cancel();
+    tell(Heard::Ended).await;
+}

@@ -1,0 +1,95 @@
+//! The signed call that has a fetcher load a function.
+
+use std::{
+    net::SocketAddr,
+    time::{Duration, SystemTime},
+};
+
+use anyhow::Context;
+use bytes::Bytes;
+use http::{Request, header};
+use http_body_util::{BodyExt, Full, Limited};
+use hyper_util::rt::TokioIo;
+use loading::{Failure, Load, Reason};
+use ns_lifecycle::{Backoff, describe_error};
+use service::Fault;
+use tokio::{
+    net::TcpStream,
+    time::{sleep, timeout},
+};
+use tokio_util::task::AbortOnDropHandle;
+use workload::FunctionPod;
+
+use super::Setback;
+use crate::resources::Resources;
+
+/// The fetcher's container starts after the runtime's, so it may not be listening yet.
+const CONNECT_RETRY: Backoff = Backoff::new(Duration::from_millis(4), Duration::from_millis(100));
+const CONNECT_FOR: Duration = Duration::from_secs(30);
+const LARGEST_ANSWER: usize = 16 << 10;
+
+pub async fn load(resources: &Resources, pod: &FunctionPod, load: &Load) -> Result<(), Setback> {
+    resources.cold_starts.inc();
+    let outcome = match send(resources, pod, load).await {
+        Ok(None) => return Ok(()),
+        Ok(Some(Failure { reason, message })) => {
+            use Reason::*;
+            let passing = matches!(
+                reason,
+                PackageChanged | ConfigChanged | Forbidden | ApiUnavailable | AlreadyLoaded
+            );
+            Setback { fault: Fault::new(reason.as_str(), message), passing }
+        }
+        Err(error) => Setback::passing(
+            "PodFailed",
+            describe_error(&*error.context("the fetcher did not answer")),
+        ),
+    };
+    resources.cold_start_errors.inc();
+    Err(outcome)
+}
+
+async fn send(
+    resources: &Resources,
+    pod: &FunctionPod,
+    load: &Load,
+) -> anyhow::Result<Option<Failure>> {
+    let address =
+        SocketAddr::new(pod.address.context("the pod has no address")?.ip(), loading::PORT);
+    let stream = timeout(CONNECT_FOR, connect(address)).await.context("cannot connect")?;
+    stream.set_nodelay(true)?;
+    let (mut sender, connection) =
+        hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
+    let _connection = AbortOnDropHandle::new(tokio::spawn(connection));
+    let body = serde_json::to_vec(load)?;
+    let request = Request::post(loading::ROUTE)
+        .header(header::HOST, address.to_string())
+        .header(header::CONTENT_TYPE, "application/json")
+        .header(
+            loading::SIGNATURE_HEADER,
+            resources.signer.sign(&pod.uid, &body, SystemTime::now()),
+        )
+        .body(Full::new(Bytes::from(body)))?;
+    let response = sender.send_request(request).await?;
+    if response.status().is_success() {
+        return Ok(None);
+    }
+    let status = response.status();
+    let body = Limited::new(response.into_body(), LARGEST_ANSWER)
+        .collect()
+        .await
+        .map_err(anyhow::Error::from_boxed)?;
+    let unknown = |_| Failure::new(Reason::Unknown, format_args!("the fetcher answered {status}"));
+    Ok(Some(serde_json::from_slice(&body.to_bytes()).unwrap_or_else(unknown)))
+}
+
+async fn connect(address: SocketAddr) -> TcpStream {
+    let mut failures = 0;
+    loop {
+        if let Ok(stream) = TcpStream::connect(address).await {
+            return stream;
+        }
+        failures += 1;
+        sleep(CONNECT_RETRY.pause(failures)).await;
+    }
+}

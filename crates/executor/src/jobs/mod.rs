@@ -1,0 +1,118 @@
+//! The slow things that the dispatcher has done: claims, loads and writes to pods.
+
+mod load;
+mod reservations;
+pub mod start;
+
+use std::time::Duration;
+
+use anyhow::Context;
+use fission_api::labels;
+use k8s_openapi::api::{apps::v1::Deployment, core::v1::Pod};
+use kube::{
+    Api,
+    api::{Patch, PatchParams},
+};
+use ns_lifecycle::{Backoff, describe_error};
+use serde_json::{Value, json};
+use service::Fault;
+use workload::{FunctionPod, Made, delete_exactly, marks};
+
+use crate::leader::Leader;
+pub use reservations::{Reservation, Reservations};
+
+const RETRY: Backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(15));
+
+/// Why a function could not be put into a pod.
+#[derive(Clone, Debug)]
+pub struct Setback {
+    pub fault: Fault,
+    /// It may well not happen again, as when a pod vanishes or a cache is behind.
+    pub passing: bool,
+}
+
+impl Setback {
+    fn lasting(fault: Fault) -> Self {
+        Self { fault, passing: false }
+    }
+
+    fn passing(reason: &'static str, message: impl std::fmt::Display) -> Self {
+        Self { fault: Fault::new(reason, message), passing: true }
+    }
+
+    fn of_api(error: &(dyn std::error::Error + 'static)) -> Self {
+        Self::passing(loading::Reason::ApiUnavailable.as_str(), describe_error(error))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Haste {
+    /// The pod has its own grace period.
+    Graceful,
+    /// The pod never ran a function, or its tenant is leaving and its calls have ended.
+    Quick,
+}
+
+impl Haste {
+    pub const QUICK_SECONDS: u32 = 3;
+}
+
+fn pods(leader: &Leader, namespace: &str) -> Api<Pod> {
+    Api::namespaced(leader.client.clone(), namespace)
+}
+
+pub async fn delete_pod(leader: &Leader, pod: &FunctionPod, haste: Haste) -> anyhow::Result<()> {
+    let grace = (haste == Haste::Quick).then_some(Haste::QUICK_SECONDS);
+    let deleted = delete_exactly(&pods(leader, &pod.namespace), &pod.name, &pod.uid, grace).await;
+    deleted.with_context(|| format!("cannot delete pod {}/{}", pod.namespace, pod.name))
+}
+
+/// Merges `metadata` into this very pod's. One that is gone is no error.
+pub async fn patch_pod(
+    leader: &Leader,
+    pod: &FunctionPod,
+    mut metadata: Value,
+) -> anyhow::Result<()> {
+    metadata["uid"] = json!(pod.uid);
+    let patch = Patch::Merge(json!({ "metadata": metadata }));
+    match pods(leader, &pod.namespace)
+        .patch_metadata(&pod.name, &PatchParams::default(), &patch)
+        .await
+    {
+        Err(kube::Error::Api(refusal)) if matches!(refusal.code, 404 | 409 | 422) => Ok(()),
+        result => result
+            .map(drop)
+            .with_context(|| format!("cannot update pod {}/{}", pod.namespace, pod.name)),
+    }
+}
+
+/// The metadata that lets routers use a loaded pod on their own.
+pub fn served(pod: &FunctionPod) -> Value {
+    json!({ "labels": { labels::SERVED: "true" }, "annotations": { marks::LOADED_AT_RESTART: pod.restarts.to_string() } })
+}
+
+pub async fn scale(leader: &Leader, deployment: &Made, replicas: i32) -> anyhow::Result<()> {
+    let api = Api::<Deployment>::namespaced(leader.client.clone(), &deployment.namespace);
+    match api
+        .patch_scale(
+            &deployment.name,
+            &PatchParams::default(),
+            &Patch::Merge(json!({ "spec": { "replicas": replicas } })),
+        )
+        .await
+    {
+        Err(kube::Error::Api(refusal)) if refusal.code == 404 => Ok(()),
+        result => result
+            .map(drop)
+            .with_context(|| format!("cannot scale {}/{}", deployment.namespace, deployment.name)),
+    }
+}
+
+/// Repeats a write until it succeeds. Its owner ends it when the write is no longer wanted.
+pub async fn persist<F: Future<Output = anyhow::Result<()>>>(write: impl Fn() -> F) {
+    for failures in 1.. {
+        let Err(error) = write().await else { return };
+        tracing::warn!(error = describe_error(&*error), "a write failed, and will be tried again");
+        tokio::time::sleep(RETRY.pause(failures)).await;
+    }
+}

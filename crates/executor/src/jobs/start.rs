@@ -1,0 +1,195 @@
+//! The three ways in which a function gets into a pod.
+
+use std::{sync::Arc, time::Duration};
+
+use fission_api::labels;
+use kube::{
+    ResourceExt,
+    api::{Patch, PatchParams, PostParams},
+};
+use serde_json::json;
+use service::Fault;
+use tokio::time::{sleep, timeout};
+use workload::{FunctionPod, marks, refusal_of_pod};
+
+use super::{
+    Haste, Reservation, Setback, delete_pod, load::load, patch_pod, persist, pods, served,
+};
+use crate::{
+    executors::manifests,
+    leader::Leader,
+    recipe::{Code, Recipe},
+};
+
+/// Warm pods to try before a new one is made. A claim fails when the pod has changed meanwhile.
+const MOST_CLAIMS: usize = 4;
+/// Time for the fetcher to report its own time-out, which says more than ours.
+const REPORT_MARGIN: Duration = Duration::from_secs(2);
+/// Lets a cache catch up before the dispatcher tries again.
+const PAUSE_AFTER_PASSING: Duration = Duration::from_millis(300);
+const LOOK_FOR_SHARED_POD_EVERY: Duration = Duration::from_millis(100);
+
+/// Runs one attempt within the function's time limit.
+async fn attempt<T>(
+    code: &Code,
+    work: impl Future<Output = Result<T, Setback>>,
+) -> Result<T, Setback> {
+    let limit = code.load.time_limit;
+    let late = || {
+        Fault::new(
+            loading::Reason::TimedOut.as_str(),
+            format_args!("no pod had started and loaded it within {limit:?}"),
+        )
+    };
+    let result = timeout(limit + REPORT_MARGIN, work)
+        .await
+        .unwrap_or_else(|_| Err(Setback::lasting(late())));
+    if result.as_ref().is_err_and(|setback| setback.passing) {
+        sleep(PAUSE_AFTER_PASSING).await;
+    }
+    result
+}
+
+/// A cold start. The pod stays reserved until the caller has taken it on. If this is dropped
+/// midway, the dispatcher finds the claim abandoned and deletes the pod.
+pub async fn from_pool(
+    leader: &Leader,
+    recipe: &Recipe,
+    code: &Code,
+) -> Result<(Arc<FunctionPod>, Reservation), Setback> {
+    attempt(code, async {
+        let mut reservation = claim(leader, recipe, code).await?;
+        let preparing = async {
+            let pod = reservation.until(|pod| pod.started).await?;
+            load(&leader.resources, &pod, &code.load).await?;
+            let ready = reservation
+                .until(|now| {
+                    now.function.is_some() && (now.healthy || now.restarts != pod.restarts)
+                })
+                .await?;
+            if ready.restarts == pod.restarts { Ok(ready) } else { Err(exited()) }
+        };
+        match preparing.await {
+            Ok(pod) => Ok((pod, reservation)),
+            Err(setback) => {
+                if let Some(pod) = reservation.pod() {
+                    // If this fails, the pod is found abandoned.
+                    drop(delete_pod(leader, &pod, Haste::Quick).await);
+                }
+                Err(setback)
+            }
+        }
+    })
+    .await
+}
+
+fn exited() -> Setback {
+    Setback::lasting(Fault::new(
+        "ContainerFailed",
+        "the runtime exited after it had loaded the function",
+    ))
+}
+
+/// Takes a pod out of the pool by relabelling it, or makes one if the pool has none.
+async fn claim(leader: &Leader, recipe: &Recipe, code: &Code) -> Result<Reservation, Setback> {
+    let (labels, annotations) = manifests::claim(recipe);
+    let mut tried = Vec::new();
+    while tried.len() < MOST_CLAIMS {
+        let mut warm = leader.resources.pool_of(&code.environment);
+        warm.retain(|pod| !tried.contains(&pod.resource_version));
+        warm.sort_by_key(|pod| (pod.problem.is_some(), !pod.started, pod.created));
+        let reserve = |pod: Arc<FunctionPod>| {
+            Some((leader.reservations.reserve(&pod.namespace, &pod.name)?, pod))
+        };
+        let Some((reservation, pod)) = warm.into_iter().find_map(reserve) else { break };
+        pod.problem.clone().map_or(Ok(()), |fault| Err(Setback::lasting(fault)))?;
+        let patch = Patch::Merge(json!({ "metadata": {
+            "resourceVersion": pod.resource_version, "ownerReferences": null, "labels": labels, "annotations": annotations,
+        } }));
+        match pods(leader, &pod.namespace)
+            .patch_metadata(&pod.name, &PatchParams::default(), &patch)
+            .await
+        {
+            Ok(_) => return Ok(reservation),
+            Err(kube::Error::Api(refusal)) if matches!(refusal.code, 404 | 409) => {
+                tried.push(pod.resource_version.clone())
+            }
+            Err(error) => return Err(Setback::of_api(&error)),
+        }
+    }
+    create(leader, recipe, code).await
+}
+
+async fn create(leader: &Leader, recipe: &Recipe, code: &Code) -> Result<Reservation, Setback> {
+    let runtime =
+        code.environment.spec.as_ref().map_err(|fault| Setback::lasting(fault.clone()))?;
+    let pod = manifests::claimed_pod(&leader.resources, recipe, &code.environment, runtime);
+    let namespace = pod.namespace().unwrap_or_default().into();
+    let reservation = leader.reservations.reserve(&namespace, &pod.name_any().into());
+    let reservation =
+        reservation.ok_or_else(|| Setback::passing("PodRefused", "the pod's name is taken"))?;
+    match pods(leader, &namespace).create(&PostParams::default(), &pod).await {
+        Ok(_) => Ok(reservation),
+        Err(kube::Error::Api(refusal)) if matches!(refusal.code, 400 | 403 | 422) => {
+            // The account is made beside this, and may be a moment behind.
+            Err(Setback {
+                passing: refusal.message.contains("serviceaccount"),
+                fault: refusal_of_pod(&refusal.message),
+            })
+        }
+        Err(error) => Err(Setback::of_api(&error)),
+    }
+}
+
+/// Loads a pod of the function's own Deployment.
+pub async fn in_place(leader: &Leader, code: &Code, pod: &FunctionPod) -> Result<(), Setback> {
+    attempt(code, load(&leader.resources, pod, &code.load)).await?;
+    persist(|| patch_pod(leader, pod, served(pod))).await;
+    Ok(())
+}
+
+/// Loads the one pod of an `infinite` Environment. A pod takes each function once, so one that has
+/// had this function is set aside: its pool makes another, and all its functions move there.
+pub async fn in_shared_pod(leader: &Leader, recipe: &Recipe, code: &Code) -> Result<(), Setback> {
+    let pod = attempt(code, async {
+        loop {
+            if let Some(pod) = leader
+                .resources
+                .pool_of(&code.environment)
+                .into_iter()
+                .min_by_key(|pod| pod.created)
+            {
+                pod.problem.clone().map_or(Ok(()), |fault| Err(Setback::lasting(fault)))?;
+                let mut is_used_up = pod.lost_its_code() || pod.is_for(&recipe.key);
+                if pod.started && !is_used_up {
+                    match load(&leader.resources, &pod, &code.load).await {
+                        Err(setback)
+                            if setback.fault.reason == loading::Reason::AlreadyLoaded.as_str() =>
+                        {
+                            is_used_up = true
+                        }
+                        loaded => return loaded.map(|()| pod),
+                    }
+                }
+                if is_used_up {
+                    let aside =
+                        json!({ "ownerReferences": null, "labels": { labels::MANAGED: "false" } });
+                    patch_pod(leader, &pod, aside)
+                        .await
+                        .map_err(|error| Setback::of_api(&*error))?;
+                }
+            }
+            sleep(LOOK_FOR_SHARED_POD_EVERY).await;
+        }
+    })
+    .await?;
+    let mut metadata = served(&pod);
+    metadata["annotations"][hosted_key(&recipe.key)] =
+        json!(format!("{}/{}", recipe.key.name, recipe.revision));
+    persist(|| patch_pod(leader, &pod, metadata.clone())).await;
+    Ok(())
+}
+
+pub fn hosted_key(function: &slots::FunctionKey) -> String {
+    format!("{}{}", marks::HOSTED_PREFIX, function.uid)
+}

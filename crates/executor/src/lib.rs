@@ -1,1 +1,0 @@
-//! Runs function pods: warm pools, cold starts, slots and reaping.

@@ -1,0 +1,45 @@
+//! Runs function pods: warm pools, Deployments, cold starts, slots and reaping.
+//!
+//! ```text
+//!            +--> executors: pools, Deployments, Services and HPAs, per tenant
+//! resources -+--> dispatch: slots, starts and reaping, per function in use --> jobs --> pods
+//!            +--> conditions: on Functions and Environments
+//! peers' Status --> tenant_ready: the Namespace's condition
+//! ```
+//!
+//! A standby keeps `resources` warm and does nothing else.
+
+mod conditions;
+mod configs;
+mod dispatch;
+mod executors;
+mod jobs;
+mod leader;
+mod outcomes;
+mod recipe;
+mod resources;
+mod settings;
+mod tenant_ready;
+
+use std::{process::ExitCode, sync::Arc};
+
+use rpc::v1::slots_server::SlotsServer;
+use service::{Component, Server};
+use tonic::service::Routes;
+
+use crate::{dispatch::SlotsService, resources::Resources, settings::Arguments};
+
+fn main() -> ExitCode {
+    let Arguments { common, executor } = service::settings::parse();
+    service::main(Component::Executor, common, async |server: Server| {
+        let (signer, templates) = executor.prepare()?;
+        let resources = Arc::new(Resources::watch(&server, signer, templates));
+        let slots = SlotsService::default();
+        let leading = async {
+            server.shutdown.run_until_cancelled(server.warmed_up()).await;
+            let lead = async |term| leader::lead(&server, &resources, &slots, term).await;
+            server.election.run(&server.shutdown, lead).await
+        };
+        server.serve(Routes::new(SlotsServer::new(slots.clone())), leading).await
+    })
+}

@@ -1,0 +1,74 @@
+//! What this leader has learnt by trying, for the conditions to tell.
+
+use std::{collections::HashMap, sync::Arc};
+
+use dashmap::DashMap;
+use ns_lifecycle::KeyQueue;
+use service::Fault;
+
+/// Who tried.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Attempt {
+    /// A part wrote the resource's objects.
+    Objects(&'static str),
+    /// The dispatcher started a pod.
+    Pod,
+}
+
+pub type Outcome = Result<(), Fault>;
+
+/// By the UID of a Function or an Environment.
+type TenantOutcomes = HashMap<(Arc<str>, Attempt), Outcome>;
+
+#[derive(Default)]
+pub struct Outcomes {
+    tenants: DashMap<Arc<str>, TenantOutcomes>,
+    pub changed: KeyQueue<Arc<str>>,
+}
+
+impl Outcomes {
+    pub fn set(&self, tenant: &Arc<str>, uid: &Arc<str>, attempt: Attempt, outcome: Outcome) {
+        let before = self
+            .tenants
+            .entry(tenant.clone())
+            .or_default()
+            .insert((uid.clone(), attempt), outcome.clone());
+        if before != Some(outcome) {
+            self.changed.push(tenant.clone());
+        }
+    }
+
+    /// Replaces all that one part has to say of a tenant.
+    pub fn set_refusals(
+        &self,
+        tenant: &Arc<str>,
+        part: &'static str,
+        refusals: Vec<(Arc<str>, Fault)>,
+    ) {
+        let attempt = Attempt::Objects(part);
+        let withdrawn = |(uid, by): &(Arc<str>, Attempt)| {
+            *by == attempt && !refusals.iter().any(|(other, _)| other == uid)
+        };
+        if self
+            .tenants
+            .get_mut(tenant)
+            .is_some_and(|mut all| all.extract_if(|key, _| withdrawn(key)).count() > 0)
+        {
+            self.changed.push(tenant.clone());
+        }
+        for (uid, fault) in refusals {
+            self.set(tenant, &uid, attempt, Err(fault));
+        }
+    }
+
+    pub fn get(&self, tenant: &str, uid: &Arc<str>, attempt: Attempt) -> Option<Outcome> {
+        self.tenants.get(tenant)?.get(&(uid.clone(), attempt)).cloned()
+    }
+
+    pub fn retain(&self, tenant: &str, keep: impl Fn(&str) -> bool) {
+        self.tenants.remove_if_mut(tenant, |_, all| {
+            all.retain(|(uid, _), _| keep(uid));
+            all.is_empty()
+        });
+    }
+}

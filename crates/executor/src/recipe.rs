@@ -1,0 +1,170 @@
+//! All that goes into a function's pod, and the revision that stands for it.
+
+use std::sync::Arc;
+
+use fission_api::{ExecutorType, FunctionSpec, Reference, conditions::reasons};
+use loading::{ConfigId, FunctionId, Load, PackageId, Reason};
+use ns_lifecycle::Cache;
+use service::Fault;
+use slots::FunctionKey;
+use workload::digest;
+
+use crate::{
+    configs::{Content, Listing, TenantConfigs},
+    resources::{Environment, Function, Resources, key_of},
+};
+
+#[derive(Clone, Debug)]
+pub enum Blocked {
+    /// Its Secrets and ConfigMaps have not been read yet.
+    Unread,
+    By(Fault),
+}
+
+impl From<Fault> for Blocked {
+    fn from(fault: Fault) -> Self {
+        Self::By(fault)
+    }
+}
+
+pub struct Recipe {
+    pub key: FunctionKey,
+    pub function: Arc<Function>,
+    pub revision: Arc<str>,
+    /// A `container` function has none.
+    pub code: Option<Code>,
+}
+
+pub struct Code {
+    pub environment: Arc<Environment>,
+    pub load: Load,
+}
+
+pub fn uses_configs(spec: &FunctionSpec) -> bool {
+    !spec.secrets.is_empty() || !spec.configmaps.is_empty()
+}
+
+impl Recipe {
+    /// Follows a Function's references. Any fault that shows without `configs` comes first.
+    pub fn of(
+        resources: &Resources,
+        function: &Arc<Function>,
+        configs: Option<&TenantConfigs>,
+    ) -> Result<Self, Blocked> {
+        let spec = &function.spec.as_ref().map_err(Fault::clone)?.spec;
+        let (mut code, mut ingredients) = if spec.executor_type() == ExecutorType::Container {
+            let pod =
+                resources.templates.container_pod(&function.name, spec).map_err(Fault::from)?;
+            (None, vec![digest(&pod)])
+        } else {
+            let (code, identity) = find_code(resources, function, spec)?;
+            let ingredients =
+                vec![identity, code.load.package.digest.clone(), code.load.entry_point.clone()];
+            (Some(code), ingredients)
+        };
+        if uses_configs(spec) {
+            let configs = configs.ok_or(Blocked::Unread)?;
+            match configs.listing() {
+                Listing::Pending => return Err(Blocked::Unread),
+                Listing::Failed(cause) => {
+                    return Err(Fault::new(Reason::Forbidden.as_str(), cause).into());
+                }
+                Listing::Done => {}
+            }
+            let mut find = |cache, references, kind, missing| {
+                find_configs(
+                    &function.namespace,
+                    cache,
+                    references,
+                    (kind, missing),
+                    &mut ingredients,
+                )
+            };
+            let secrets = find(&configs.secrets, &spec.secrets, "Secret", Reason::SecretNotFound)?;
+            let config_maps = find(
+                &configs.config_maps,
+                &spec.configmaps,
+                "ConfigMap",
+                Reason::ConfigMapNotFound,
+            )?;
+            if let Some(Code { load, .. }) = &mut code {
+                (load.secrets, load.config_maps) = (secrets, config_maps);
+            }
+        }
+        // Keyed, since anyone who can read a pod could otherwise test guesses at a Secret.
+        let revision = resources.signer.keyed_hash(ingredients).into();
+        Ok(Self { key: key_of(function), function: function.clone(), revision, code })
+    }
+}
+
+/// Also gives the Environment's identity.
+fn find_code(
+    resources: &Resources,
+    function: &Function,
+    spec: &FunctionSpec,
+) -> Result<(Code, String), Fault> {
+    let absent = |reason, kind: &str, name: &str| {
+        Fault::new(reason, format_args!("there is no {kind} {name} in this namespace"))
+    };
+    let (name, tenant) = (&spec.environment.name, &function.namespace);
+    let environment = resources.environments.get(tenant, name);
+    let environment =
+        environment.ok_or_else(|| absent(reasons::ENVIRONMENT_NOT_FOUND, "Environment", name))?;
+    let runtime = environment.spec.as_ref().map_err(|fault| {
+        Fault::new("EnvironmentNotReady", format_args!("Environment {name}: {}", fault.message))
+    })?;
+
+    let name = spec.package_name();
+    let package = resources
+        .packages
+        .get(tenant, name)
+        .ok_or_else(|| absent(reasons::PACKAGE_NOT_FOUND, "Package", name))?;
+    let summary = package.spec.as_ref().map_err(|fault| {
+        let reason =
+            if fault.reason == reasons::INVALID_SPEC { "PackageNotReady" } else { fault.reason };
+        Fault::new(reason, format_args!("Package {name}: {}", fault.message))
+    })?;
+    let digest = summary.deployment.clone();
+    let digest = digest.ok_or_else(|| {
+        Fault::new("PackageNotReady", format_args!("Package {name} has no deployment archive"))
+    })?;
+    let load = Load {
+        function: FunctionId {
+            name: function.name.to_string(),
+            namespace: tenant.to_string(),
+            uid: function.uid.to_string(),
+            resource_version: function.resource_version.clone(),
+        },
+        entry_point: spec.entry_point().to_owned(),
+        environment_version: runtime.spec.version(),
+        keep_archive: runtime.spec.keep_archive,
+        shared: runtime.spec.is_shared(),
+        package: PackageId { name: name.to_owned(), uid: package.uid.to_string(), digest },
+        secrets: Vec::new(),
+        config_maps: Vec::new(),
+        time_limit: spec.specialization_timeout(),
+    };
+    let identity = runtime.identity.clone();
+    Ok((Code { environment, load }, identity))
+}
+
+fn find_configs(
+    tenant: &str,
+    cache: &Cache<Content>,
+    references: &[Reference],
+    (kind, missing): (&str, Reason),
+    ingredients: &mut Vec<String>,
+) -> Result<Vec<ConfigId>, Fault> {
+    let find = |Reference { name, .. }: &Reference| {
+        let absent = || {
+            Fault::new(
+                missing.as_str(),
+                format_args!("there is no {kind} {name} in this namespace"),
+            )
+        };
+        let content = cache.get(tenant, name).ok_or_else(absent)?;
+        ingredients.push(format!("{kind}/{name}/{}", content.digest));
+        Ok(ConfigId { name: name.clone(), resource_version: content.resource_version.clone() })
+    };
+    references.iter().map(find).collect()
+}

@@ -1,0 +1,246 @@
+//! The executor's caches. Every replica keeps them, so that a standby can lead at once.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use fission_api::{EnvironmentSpec, FunctionSpec, Invalid};
+use k8s_openapi::{
+    api::{apps::v1::Deployment, autoscaling::v2::HorizontalPodAutoscaler, core::v1::Service},
+    apimachinery::pkg::apis::meta::v1::ObjectMeta,
+};
+use loading::Signer;
+use ns_lifecycle::{Cache, NamespaceName, Placement, Scope};
+use prometheus_client::metrics::counter::Counter;
+use service::{Fault, Server, Stored};
+use slots::FunctionKey;
+use workload::{
+    Accounts, FETCHER_ACCOUNT, FunctionPod, Grant, Install, Objects, PackageSummary, digest,
+    safety, template::Templates,
+};
+
+const OWN_ACCOUNT: &str = "fissile-executor";
+const LONGEST_LABEL_VALUE: usize = 63;
+
+/// Labels and annotations that a resource passes on to what is made for it.
+#[derive(Debug, Default, PartialEq)]
+pub struct Inherited {
+    pub labels: BTreeMap<String, String>,
+    pub annotations: BTreeMap<String, String>,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Runtime {
+    pub spec: EnvironmentSpec,
+    pub inherited: Inherited,
+    /// Stands for all in the Environment that a loaded pod depends on. Fissile's own version and
+    /// images are no part of it, so an upgrade keeps those pods.
+    pub identity: String,
+    /// Stands for the whole pool pod, the fetcher included.
+    pub template: String,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Definition {
+    pub spec: FunctionSpec,
+    pub inherited: Inherited,
+}
+
+pub type Environment = Stored<Runtime>;
+pub type Function = Stored<Definition>;
+pub type Package = Stored<PackageSummary>;
+
+pub fn key_of(function: &Function) -> FunctionKey {
+    FunctionKey {
+        namespace: function.namespace.clone(),
+        name: function.name.clone(),
+        uid: function.uid.clone(),
+    }
+}
+
+pub struct Resources {
+    pub environments: Cache<Environment>,
+    pub functions: Cache<Function>,
+    pub packages: Cache<Package>,
+    pub pods: Cache<FunctionPod>,
+    pub deployments: Objects<Deployment>,
+    pub services: Objects<Service>,
+    pub autoscalers: Objects<HorizontalPodAutoscaler>,
+    pub accounts: Accounts,
+    pub install: Install,
+    pub placement: Arc<Placement>,
+    pub templates: Arc<Templates>,
+    pub signer: Signer,
+    pub cold_starts: Counter,
+    pub cold_start_errors: Counter,
+}
+
+impl Resources {
+    pub fn watch(server: &Server, signer: Signer, templates: Templates) -> Self {
+        let (watches, install) = (&server.watches, Install::new(&server.settings.instance));
+        let templates = Arc::new(templates);
+        let itself = (server.settings.pod_namespace.to_string(), OWN_ACCOUNT.to_owned());
+        let grants = vec![
+            Grant { role: "fetcher", to: None },
+            Grant { role: "config-reader", to: Some(itself) },
+        ];
+        let shared = templates.clone();
+        let counter = |name, help| server.metrics.add(name, help, Counter::default());
+        Self {
+            environments: watches.watch(None, move |environment: fission_api::Environment| {
+                Stored::of(environment, |spec, namespace, metadata| {
+                    runtime(&shared, spec, namespace, metadata)
+                })
+            }),
+            functions: watches
+                .watch(None, |function: fission_api::Function| Stored::of(function, definition)),
+            packages: watches.watch(None, PackageSummary::stored),
+            pods: FunctionPod::watch(server),
+            deployments: Objects::watch(watches, &install),
+            services: Objects::watch(watches, &install),
+            autoscalers: Objects::watch(watches, &install),
+            accounts: Accounts::watch(
+                server,
+                FETCHER_ACCOUNT,
+                Placement::function_namespace,
+                grants,
+            ),
+            placement: server.placement.clone(),
+            cold_starts: counter("fission_function_cold_starts", "Functions loaded into a pod."),
+            cold_start_errors: counter("fission_function_cold_start_errors", "Loads that failed."),
+            install,
+            templates,
+            signer,
+        }
+    }
+
+    /// Waits until all that is read for a tenant has been listed.
+    pub async fn open(&self, scope: &Scope) -> anyhow::Result<()> {
+        let (tenant, home) = (scope.namespace(), self.home(scope.namespace()));
+        tokio::try_join!(
+            self.environments.open(scope, tenant),
+            self.functions.open(scope, tenant),
+            self.packages.open(scope, tenant),
+            self.pods.open(scope, home),
+            self.deployments.cache.open(scope, home),
+        )?;
+        Ok(())
+    }
+
+    /// The namespace of a tenant's function pods.
+    pub fn home<'a>(&'a self, tenant: &'a str) -> &'a str {
+        self.placement.function_namespace(tenant)
+    }
+
+    pub fn function(&self, key: &FunctionKey) -> Option<Arc<Function>> {
+        self.functions.get(&key.namespace, &key.name).filter(|function| function.uid == key.uid)
+    }
+
+    /// The function's pods of every executor type, without those that are ending.
+    pub fn pods_of(&self, key: &FunctionKey) -> Vec<Arc<FunctionPod>> {
+        let mut pods = self.pods.list(self.home(&key.namespace));
+        pods.retain(|pod| pod.is_for(key) && !pod.terminating);
+        pods
+    }
+
+    /// The pool's pods that a function could be loaded into, now or once they have started.
+    pub fn pool_of(&self, environment: &Environment) -> Vec<Arc<FunctionPod>> {
+        let template = environment.spec.as_ref().map_or("", |runtime| &runtime.template);
+        let mut pods = self.pods.list(self.home(&environment.namespace));
+        pods.retain(|pod| {
+            pod.in_pool
+                && *pod.environment_uid == *environment.uid
+                && pod.template == template
+                && !pod.terminating
+                && !self.has_dead_token(pod)
+        });
+        pods
+    }
+
+    /// A token dies with its service account, even if another of that name is made.
+    pub fn has_dead_token(&self, pod: &FunctionPod) -> bool {
+        let account = self.accounts.accounts.cache.get(&pod.namespace, FETCHER_ACCOUNT);
+        account.is_some_and(|account| account.created > pod.created)
+    }
+}
+
+fn runtime(
+    templates: &Templates,
+    spec: EnvironmentSpec,
+    namespace: &str,
+    metadata: &ObjectMeta,
+) -> Result<Runtime, Fault> {
+    spec.validate(namespace)?;
+    let name = metadata.name.as_deref().unwrap_or_default();
+    if name.parse::<NamespaceName>().is_err() {
+        return Err(
+            Invalid::new("metadata.name", "must be at most 63 characters, with no dot").into()
+        );
+    }
+    let overlays = &spec.runtime;
+    overlays
+        .container
+        .iter()
+        .try_for_each(|container| safety::check_container("spec.runtime.container", container))?;
+    overlays.podspec.iter().try_for_each(|pod| safety::check_pod("spec.runtime.podspec", pod))?;
+    let mut inherited = inherited(metadata);
+    if spec.allow_access_to_external_network {
+        inherited.annotations.insert("sidecar.istio.io/inject".to_owned(), "false".to_owned());
+    }
+    let identity = digest(&(
+        (
+            &metadata.uid,
+            &overlays.image,
+            &overlays.container,
+            &overlays.podspec,
+            &templates.overlay,
+        ),
+        (&spec.resources, &spec.image_pull_secret, spec.termination_grace_period),
+        (
+            spec.version(),
+            spec.keep_archive,
+            spec.is_shared(),
+            spec.allow_access_to_external_network,
+        ),
+    ));
+    let pod = templates.runtime_pod(name, &spec, None);
+    let template = digest(&(&identity, pod, &inherited.labels, &inherited.annotations));
+    Ok(Runtime { spec, inherited, identity, template })
+}
+
+fn definition(
+    spec: FunctionSpec,
+    namespace: &str,
+    metadata: &ObjectMeta,
+) -> Result<Definition, Fault> {
+    spec.validate(namespace)?;
+    if metadata.name.as_ref().is_some_and(|name| name.len() > LONGEST_LABEL_VALUE) {
+        return Err(Invalid::new("metadata.name", "must be at most 63 characters").into());
+    }
+    spec.podspec.iter().try_for_each(|pod| safety::check_pod("spec.podspec", pod))?;
+    Ok(Definition { spec, inherited: inherited(metadata) })
+}
+
+/// Leaves out the keys that mean something to Fissile, to Kubernetes' controllers or to the tool
+/// that deployed the resource: that would take our objects for its own, and prune them.
+fn inherited(metadata: &ObjectMeta) -> Inherited {
+    use fission_api::labels::*;
+    const KEYS: [&str; 5] =
+        [FUNCTION_NAME, FUNCTION_NAMESPACE, FUNCTION_UID, MANAGED, "pod-template-hash"];
+    const DOMAINS: [&str; 8] = [
+        "fissile.io/",
+        "fission.io/",
+        "deployment.kubernetes.io/",
+        "kubectl.kubernetes.io/",
+        "argocd.argoproj.io/",
+        "fluxcd.io/",
+        "helm.sh/",
+        "applyset.kubernetes.io/",
+    ];
+    let keep = |all: &Option<BTreeMap<String, String>>| {
+        let mut kept = all.clone().unwrap_or_default();
+        kept.retain(|key, _| {
+            !KEYS.contains(&key.as_str()) && !DOMAINS.iter().any(|domain| key.contains(domain))
+        });
+        kept
+    };
+    Inherited { labels: keep(&metadata.labels), annotations: keep(&metadata.annotations) }
+}

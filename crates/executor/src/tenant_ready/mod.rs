@@ -1,0 +1,155 @@
+//! Keeps `FissionReady` in each tenant's Namespace, from what every replica says.
+
+mod verdict;
+mod write;
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+    time::Duration,
+};
+
+use kube::Client;
+use ns_lifecycle::{Backoff, KeyQueue, describe_error};
+use service::{Server, status::Mirror};
+use tokio::{
+    task::JoinSet,
+    time::{Instant, sleep_until},
+};
+
+use self::verdict::Verdict;
+
+const WRITES_AT_ONCE: usize = 16;
+const RETRY: Backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(30));
+/// A hand-over or a restart must not rewrite every tenant's condition twice.
+const DOUBT_READY_AFTER: Duration = Duration::from_secs(15);
+/// Onboarding that is quicker than this takes one write.
+const REPORT_REGISTERING_AFTER: Duration = Duration::from_secs(3);
+
+/// A tenant whose condition is not what it should be.
+#[derive(Default)]
+struct Pending {
+    waiting_since: Option<Instant>,
+    failures: u32,
+    writing: bool,
+    changed_meanwhile: bool,
+    timer: Option<Instant>,
+}
+
+struct Writer {
+    server: Server,
+    client: Client,
+    mirror: Mirror,
+    pending: HashMap<Arc<str>, Pending>,
+    timers: BTreeSet<(Instant, Arc<str>)>,
+    writes: JoinSet<(Arc<str>, kube::Result<()>)>,
+    /// The Namespace as it was cached before each write, until the cache shows a newer one.
+    replaced: HashMap<Arc<str>, Arc<ns_lifecycle::NamespaceView>>,
+}
+
+/// Returns only if a write has panicked.
+pub async fn keep(server: Server, client: Client) -> anyhow::Result<()> {
+    let edited = Arc::new(KeyQueue::default());
+    let queue = edited.clone();
+    let _listener = server.manager.namespaces().follow(move |change| {
+        if change.old.iter().chain(&change.new).any(|view| view.is_tenant || view.marked) {
+            queue.push(change.name.clone());
+        }
+    });
+    let mirror = Mirror::start(&server);
+    mirror.filled().await;
+    let (pending, timers, writes, replaced) = Default::default();
+    let mut writer = Writer { server, client, mirror, pending, timers, writes, replaced };
+    loop {
+        let has_room = writer.writes.len() < WRITES_AT_ONCE;
+        let next = writer.timers.first().cloned();
+        tokio::select! {
+            name = writer.mirror.changed().pop(), if has_room => writer.review(name),
+            name = edited.pop(), if has_room => writer.review(name),
+            () = sleep_until(next.as_ref().map_or_else(Instant::now, |(at, _)| *at)), if has_room && next.is_some() => {
+                next.into_iter().for_each(|(_, name)| writer.review(name));
+            }
+            Some(joined) = writer.writes.join_next() => writer.finish(joined?),
+        }
+    }
+}
+
+impl Writer {
+    fn review(&mut self, name: Arc<str>) {
+        let now = Instant::now();
+        let mut pending = self.pending.remove(&name).unwrap_or_default();
+        if pending.writing || (pending.failures > 0 && pending.timer.is_some_and(|at| at > now)) {
+            pending.changed_meanwhile = true;
+            self.pending.insert(name, pending);
+            return;
+        }
+        if let Some(at) = pending.timer.take() {
+            self.timers.remove(&(at, name.clone()));
+        }
+        let namespace = self.server.manager.namespaces().get("", &name);
+        // Our last write is not in the cache yet. Its event brings another review.
+        if self
+            .replaced
+            .get(&name)
+            .zip(namespace.as_ref())
+            .is_some_and(|(old, new)| Arc::ptr_eq(old, new))
+        {
+            return;
+        }
+        self.replaced.remove(&name);
+        // Another install's condition is not ours to clear.
+        let Some(namespace) = namespace.filter(|view| view.is_tenant || view.marked) else {
+            return;
+        };
+        let verdict =
+            verdict::judge(namespace.is_tenant, &namespace.identity.uid, &self.mirror.views(&name));
+        let wanted = write::condition(&verdict, &namespace, &self.server.settings.instance);
+        let stored = write::stored(&namespace);
+        if wanted.as_ref() == stored {
+            return;
+        }
+        if matches!(verdict, Verdict::Registering(_)) {
+            let patience =
+                if stored.is_some() { DOUBT_READY_AFTER } else { REPORT_REGISTERING_AFTER };
+            let at = *pending.waiting_since.get_or_insert(now) + patience;
+            if at > now {
+                pending.failures = 0;
+                return self.wait(name, pending, at);
+            }
+        }
+        self.replaced.insert(name.clone(), namespace.clone());
+        self.pending
+            .insert(name.clone(), Pending { writing: true, changed_meanwhile: false, ..pending });
+        let client = self.client.clone();
+        self.writes.spawn(async move {
+            (name, write::write(&client, &namespace, &verdict, wanted.as_ref()).await)
+        });
+    }
+
+    fn finish(&mut self, (name, result): (Arc<str>, kube::Result<()>)) {
+        let pending = self.pending.remove(&name).unwrap_or_default();
+        match result {
+            Ok(()) if pending.changed_meanwhile => self.review(name),
+            Ok(()) => {}
+            Err(error) => {
+                tracing::warn!(
+                    tenant = &*name,
+                    error = describe_error(&error),
+                    "cannot write the condition"
+                );
+                self.replaced.remove(&name);
+                let failures = pending.failures.saturating_add(1);
+                self.wait(
+                    name,
+                    Pending { writing: false, failures, ..pending },
+                    Instant::now() + RETRY.pause(failures),
+                );
+            }
+        }
+    }
+
+    fn wait(&mut self, name: Arc<str>, pending: Pending, until: Instant) {
+        self.timers.insert((until, name.clone()));
+        self.pending.insert(name, Pending { timer: Some(until), ..pending });
+    }
+}

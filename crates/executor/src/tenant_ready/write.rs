@@ -1,0 +1,105 @@
+//! Writes a verdict to the Namespace: its condition, and an Event.
+
+use k8s_openapi::{
+    api::core::v1::{Event, EventSource, Namespace, NamespaceCondition, ObjectReference},
+    apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time},
+    jiff::Timestamp,
+};
+use kube::{
+    Api, Client,
+    api::{Patch, PatchParams, PostParams},
+};
+use ns_lifecycle::{NamespaceView, describe_error};
+use serde_json::json;
+use service::{FISSION_READY, signed_message};
+
+use super::verdict::Verdict;
+
+pub fn stored(namespace: &NamespaceView) -> Option<&NamespaceCondition> {
+    namespace.conditions.iter().find(|condition| condition.type_ == FISSION_READY)
+}
+
+/// The condition that says `verdict`; `None` for none at all.
+pub fn condition(
+    verdict: &Verdict,
+    namespace: &NamespaceView,
+    instance: &str,
+) -> Option<NamespaceCondition> {
+    let (reason, message) = match verdict {
+        Verdict::Ready => ("Ready", "every component serves this tenant"),
+        Verdict::Failed(message) => ("Failed", &**message),
+        Verdict::Registering(message) => ("Registering", &**message),
+        Verdict::Deregistering(error) => {
+            ("Deregistering", error.as_deref().unwrap_or("removing what Fissile made"))
+        }
+        Verdict::Removed => return None,
+    };
+    let status = if *verdict == Verdict::Ready { "True" } else { "False" };
+    let since = stored(namespace)
+        .filter(|old| old.status == status)
+        .and_then(|old| old.last_transition_time.clone());
+    Some(NamespaceCondition {
+        type_: FISSION_READY.to_owned(),
+        status: status.to_owned(),
+        reason: Some(reason.to_owned()),
+        message: Some(signed_message(message, instance)),
+        last_transition_time: since.or_else(|| Some(Time(Timestamp::now()))),
+    })
+}
+
+pub async fn write(
+    client: &Client,
+    namespace: &NamespaceView,
+    verdict: &Verdict,
+    condition: Option<&NamespaceCondition>,
+) -> kube::Result<()> {
+    let entry = condition.map_or_else(
+        || json!({ "type": FISSION_READY, "$patch": "delete" }),
+        |condition| json!(condition),
+    );
+    let patch = json!({ "metadata": { "uid": namespace.identity.uid }, "status": { "conditions": [entry] } });
+    let api = Api::<Namespace>::all(client.clone());
+    match api
+        .patch_status(&namespace.identity.name, &PatchParams::default(), &Patch::Strategic(patch))
+        .await
+    {
+        Err(kube::Error::Api(refusal)) if matches!(refusal.code, 404 | 409) => return Ok(()),
+        result => drop(result?),
+    }
+    let (type_, reason, message) = match verdict {
+        Verdict::Ready => ("Normal", "TenantReady", "Fissile serves this namespace"),
+        Verdict::Failed(error) | Verdict::Deregistering(Some(error)) => {
+            ("Warning", "TenantFailed", &**error)
+        }
+        Verdict::Removed => ("Normal", "TenantRemoved", "Fissile no longer serves this namespace"),
+        Verdict::Registering(_) | Verdict::Deregistering(None) => return Ok(()),
+    };
+    let (name, now) = (namespace.identity.name.to_string(), Some(Time(Timestamp::now())));
+    let event = Event {
+        metadata: ObjectMeta { generate_name: Some(format!("{name}.")), ..ObjectMeta::default() },
+        // Naming the namespace lets the Event live there, where the tenant can read it.
+        involved_object: ObjectReference {
+            api_version: Some("v1".into()),
+            kind: Some("Namespace".into()),
+            name: Some(name.clone()),
+            namespace: Some(name.clone()),
+            uid: Some(namespace.identity.uid.to_string()),
+            ..ObjectReference::default()
+        },
+        type_: Some(type_.into()),
+        reason: Some(reason.into()),
+        message: Some(message.into()),
+        source: Some(EventSource { component: Some("fissile".into()), host: None }),
+        count: Some(1),
+        first_timestamp: now.clone(),
+        last_timestamp: now,
+        ..Event::default()
+    };
+    // The condition is the record; an Event that is refused is not worth a retry.
+    if let Err(error) =
+        Api::namespaced(client.clone(), &name).create(&PostParams::default(), &event).await
+    {
+        tracing::debug!(tenant = name, error = describe_error(&error), "cannot record an Event");
+    }
+    Ok(())
+}
