@@ -76,6 +76,49 @@ buildermgr:
   tolerations: []
   affinity: {}
 
+# Callers
+
+# Makes every call on the router's public port need a token from its login path. The Secret
+# `router` holds username, password and jwtSigningKey. The chart makes it once, unless it exists.
+authentication:
+  enabled: false
+  authUriPath: /auth/login
+  authUsername: admin
+  # Empty: a random one.
+  jwtSigningKey: ""
+  # In seconds.
+  jwtExpiryTime: 120
+  jwtIssuer: fission
+
+# Makes direct calls on the Service `router-internal` need a signature. The chart makes the Secret
+# `fission-internal-auth` once, unless it exists. Routers read it when they start.
+internalAuth:
+  enabled: true
+  # Empty: a random one. Tools that render with `helm template` would make a new one each time.
+  secret: ""
+  # Also accepted, while callers move to a new secret.
+  oldSecret: ""
+
+# What tenants' triggers may put into Ingresses and HTTPRoutes, which live in this namespace.
+# In both lists a last `*` matches any ending.
+ingress:
+  # Empty: the cluster's default class.
+  className: ""
+  allowedAnnotations:
+    - nginx.ingress.kubernetes.io/force-ssl-redirect
+    - nginx.ingress.kubernetes.io/proxy-body-size
+    - nginx.ingress.kubernetes.io/proxy-read-timeout
+    - nginx.ingress.kubernetes.io/proxy-send-timeout
+    - nginx.ingress.kubernetes.io/ssl-redirect
+  allowedTLSSecrets: []
+
+# Makes HTTPRoutes for triggers with provider `gateway`. Install the Gateway API's CRDs first:
+# routers are not ready without them.
+gatewayAPI:
+  enabled: false
+  # The Gateway for a trigger that names none, as `name` or `namespace/name`.
+  defaultParentRef: ""
+
 # Function pods
 
 # The sidecar that puts code, Secrets and ConfigMaps into each function pod.

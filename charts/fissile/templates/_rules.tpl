@@ -30,10 +30,10 @@
 
 {{- define "fissile.tenantRules.router" -}}
 - apiGroups: [fission.io]
-  resources: [httptriggers, functions]
+  resources: [httptriggers, timetriggers, functions]
   verbs: [list, watch]
 - apiGroups: [fission.io]
-  resources: [httptriggers/status]
+  resources: [httptriggers/status, timetriggers/status]
   verbs: [patch]
 - apiGroups: [""]
   resources: [pods]

@@ -29,6 +29,18 @@ FISSILE_RUNTIME_POD_SPEC: {{ .Values.runtimePodSpec.podSpec | default dict | toJ
 
 {{- define "fissile.settings.router" -}}
 FISSILE_DRAIN_SECONDS: {{ int .Values.router.drainSeconds | quote }}
+FISSILE_ALLOWED_ANNOTATIONS: {{ join "," .Values.ingress.allowedAnnotations | quote }}
+FISSILE_ALLOWED_TLS_SECRETS: {{ join "," .Values.ingress.allowedTLSSecrets | quote }}
+FISSILE_INGRESS_CLASS: {{ .Values.ingress.className | quote }}
+FISSILE_INTERNAL_AUTH: {{ .Values.internalAuth.enabled | quote }}
+GATEWAY_API_ENABLED: {{ .Values.gatewayAPI.enabled | quote }}
+GATEWAY_DEFAULT_PARENTREF: {{ .Values.gatewayAPI.defaultParentRef | quote }}
+{{- if .Values.authentication.enabled }}
+FISSILE_AUTH: "true"
+FISSILE_AUTH_PATH: {{ .Values.authentication.authUriPath | quote }}
+FISSILE_JWT_EXPIRY_SECONDS: {{ .Values.authentication.jwtExpiryTime | include "fissile.text" | quote }}
+FISSILE_JWT_ISSUER: {{ .Values.authentication.jwtIssuer | quote }}
+{{- end }}
 {{- end }}
 
 {{- define "fissile.settings.buildermgr" -}}

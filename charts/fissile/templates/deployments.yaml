@@ -78,6 +78,21 @@ spec:
                   name: {{ include "fissile.signingKeySecret" $ | quote }}
                   key: key
             {{- end }}
+            {{- if and (eq $name "router") $.Values.internalAuth.enabled }}
+            - name: FISSION_INTERNAL_AUTH_SECRET
+              valueFrom:
+                secretKeyRef: {name: fission-internal-auth, key: secret}
+            - name: FISSION_INTERNAL_AUTH_SECRET_OLD
+              valueFrom:
+                secretKeyRef: {name: fission-internal-auth, key: oldSecret, optional: true}
+            {{- end }}
+            {{- if and (eq $name "router") $.Values.authentication.enabled }}
+            {{- range $variable, $key := dict "AUTH_USERNAME" "username" "AUTH_PASSWORD" "password" "JWT_SIGNING_KEY" "jwtSigningKey" }}
+            - name: {{ $variable }}
+              valueFrom:
+                secretKeyRef: {name: router, key: {{ $key }}}
+            {{- end }}
+            {{- end }}
           ports:
             - {name: grpc, containerPort: 9090}
             - {name: metrics, containerPort: 8080}

@@ -44,6 +44,14 @@ rules:
   - apiGroups: [fissile.io]
     resources: [slots]
     verbs: [create]
+  - apiGroups: [networking.k8s.io]
+    resources: [ingresses]
+    verbs: [get, list, watch, create, update, delete]
+  {{- if $.Values.gatewayAPI.enabled }}
+  - apiGroups: [gateway.networking.k8s.io]
+    resources: [httproutes]
+    verbs: [get, list, watch, create, update, delete]
+  {{- end }}
   {{- end }}
 {{ include "fissile.binding" (list $ $role $.Release.Namespace "Role" $component) }}
 

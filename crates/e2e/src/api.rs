@@ -32,6 +32,7 @@ pub const ENV: Kind = kind("fission.io/v1", "Environment", "environments");
 pub const EVENT: Kind = kind("v1", "Event", "events");
 pub const FUNCTION: Kind = kind("fission.io/v1", "Function", "functions");
 pub const HPA: Kind = kind("autoscaling/v2", "HorizontalPodAutoscaler", "horizontalpodautoscalers");
+pub const INGRESS: Kind = kind("networking.k8s.io/v1", "Ingress", "ingresses");
 pub const LEASE: Kind = kind("coordination.k8s.io/v1", "Lease", "leases");
 pub const NAMESPACE: Kind = kind("v1", "Namespace", "namespaces");
 pub const PACKAGE: Kind = kind("fission.io/v1", "Package", "packages");
@@ -45,6 +46,7 @@ pub const ROLE_BINDING: Kind = kind("rbac.authorization.k8s.io/v1", "RoleBinding
 pub const SECRET: Kind = kind("v1", "Secret", "secrets");
 pub const SERVICE: Kind = kind("v1", "Service", "services");
 pub const SERVICE_ACCOUNT: Kind = kind("v1", "ServiceAccount", "serviceaccounts");
+pub const TIMER: Kind = kind("fission.io/v1", "TimeTrigger", "timetriggers");
 pub const TRIGGER: Kind = kind("fission.io/v1", "HTTPTrigger", "httptriggers");
 
 /// A string field, or "" if it is absent.

@@ -71,7 +71,7 @@ impl Call {
         let stream = connect(self.address, self.redials).await?;
         let (mut sender, connection) =
             hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
-        tokio::spawn(connection);
+        tokio::spawn(connection.with_upgrades());
         let mut request = Request::builder().method(self.method).uri(self.target);
         if !self.headers.iter().any(|(name, _)| *name == "host") {
             request = request.header("host", self.address.to_string());

@@ -10,6 +10,8 @@ pub const PACKAGE_READY: &str = "PackageReady";
 pub const BUILD_SUCCEEDED: &str = "BuildSucceeded";
 /// On an HTTPTrigger.
 pub const ROUTE_ADMITTED: &str = "RouteAdmitted";
+/// On a TimeTrigger.
+pub const SCHEDULED: &str = "Scheduled";
 
 pub mod reasons {
     /// For any kind: the spec cannot be parsed, or breaks a rule.
@@ -35,6 +37,9 @@ pub mod reasons {
     pub const INVALID_ROUTE_TEMPLATE: &str = "InvalidRouteTemplate";
     pub const INVALID_CORS_CONFIG: &str = "InvalidCorsConfig";
     pub const INVALID_INGRESS_CONFIG: &str = "InvalidIngressConfig";
+
+    pub const CRON_REGISTERED: &str = "CronRegistered";
+    pub const INVALID_CRON: &str = "InvalidCron";
 }
 
 pub const MAX_MESSAGE_BYTES: usize = 1024;

@@ -7,7 +7,8 @@ use schemars::generate::SchemaSettings;
 use serde_json::{Map, Value, json};
 
 use crate::{
-    BuildStatus, EnvironmentSpec, FunctionSpec, GROUP, HttpTriggerSpec, PackageSpec, Spec, VERSION,
+    BuildStatus, EnvironmentSpec, FunctionSpec, GROUP, HttpTriggerSpec, PackageSpec, Spec,
+    TimeTriggerSpec, VERSION,
 };
 
 /// Stands for a Kubernetes type, whose own schema would take hundreds of kilobytes.
@@ -169,7 +170,7 @@ fn crd<S: Spec + JsonSchema>(short: &[&str], columns: &[[&str; 3]], status: Valu
     })
 }
 
-fn all() -> [Value; 4] {
+fn all() -> [Value; 5] {
     let environment = ["Environment", "string", ".spec.environment.name"];
     [
         crd::<EnvironmentSpec>(
@@ -185,6 +186,11 @@ fn all() -> [Value; 4] {
         crd::<FunctionSpec>(
             &["fn"],
             &[environment, ["Package", "string", ".spec.package.packageref.name"]],
+            status_schema(),
+        ),
+        crd::<TimeTriggerSpec>(
+            &[],
+            &[["Cron", "string", ".spec.cron"], ["Function", "string", ".spec.functionref.name"]],
             status_schema(),
         ),
         crd::<HttpTriggerSpec>(

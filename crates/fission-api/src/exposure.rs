@@ -112,7 +112,6 @@ impl RouteConfig {
         }
         require(self.tls.is_empty(), "spec.routeConfig.tls", "is not for provider gateway")?;
         let (field, parents) = ("spec.routeConfig.gateway.parentRefs", &self.gateway.parent_refs);
-        require(!parents.is_empty(), field, "is required for provider gateway")?;
         for (index, parent) in parents.iter().enumerate() {
             dns_subdomain(format_args!("{field}[{index}].name"), &parent.name)?;
             require(

@@ -179,7 +179,7 @@ impl FunctionRef {
         }
     }
 
-    fn validate(&self) -> Checked {
+    pub(crate) fn validate(&self) -> Checked {
         if self.type_ == FunctionRefType::Name {
             return dns_label("spec.functionref.name", &self.name);
         }

@@ -20,6 +20,7 @@ mod lenient;
 mod object;
 mod package;
 mod rules;
+mod time_trigger;
 
 pub use environment::{Builder, EnvironmentSpec, FunctionsPerContainer, Runtime};
 pub use exposure::{CorsConfig, Gateway, IngressConfig, ParentRef, RouteConfig, RouteProvider};
@@ -33,6 +34,7 @@ pub use object::{BuildStatus, Object, Reference, Spec, Status};
 pub use package::{
     Archive, ArchiveType, Checksum, Content, MAX_LITERAL_BYTES, OciArchive, PackageSpec, PullSecret,
 };
+pub use time_trigger::TimeTriggerSpec;
 
 pub const GROUP: &str = "fission.io";
 pub const VERSION: &str = "v1";
@@ -41,3 +43,4 @@ pub type Environment = Object<EnvironmentSpec>;
 pub type Package = Object<PackageSpec>;
 pub type Function = Object<FunctionSpec>;
 pub type HttpTrigger = Object<HttpTriggerSpec>;
+pub type TimeTrigger = Object<TimeTriggerSpec>;

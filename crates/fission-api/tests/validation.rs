@@ -121,7 +121,6 @@ fn http_trigger_rules() {
         ("ingressconfig.host", json!("a.*")),
         ("routeConfig.provider", json!("")),
         ("routeConfig.tls", json!("cert")),
-        ("routeConfig.gateway", json!({})),
     ];
     assert_refused(HttpTriggerSpec::validate, &valid, &cases);
 }

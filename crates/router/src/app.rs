@@ -6,9 +6,20 @@ use clap::{Args, Parser};
 use service::{Server, Term, settings};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
-use crate::{gate::Gates, link, proxy, routes::Routes, supply::Supply, wire};
+use crate::{
+    auth,
+    exposure::{self, Exposure},
+    front::Front,
+    gate::Gates,
+    link,
+    routes::Routes,
+    supply::Supply,
+    timers::Timers,
+    wire,
+};
 
 const PUBLIC_PORT: u16 = 8888;
+const INTERNAL_PORT: u16 = 8889;
 /// Time for every node and load balancer to stop sending new connections to a pod that is ending.
 const LINGER: Duration = Duration::from_secs(5);
 
@@ -26,6 +37,12 @@ pub struct RouterSettings {
     /// How long calls in flight may go on after SIGTERM.
     #[arg(long, env = "FISSILE_DRAIN_SECONDS", default_value_t = 120)]
     drain_seconds: u32,
+    #[command(flatten)]
+    login: auth::LoginSettings,
+    #[command(flatten)]
+    signatures: auth::SignatureSettings,
+    #[command(flatten)]
+    exposure: exposure::Policy,
 }
 
 pub async fn run(server: Server, settings: RouterSettings) -> anyhow::Result<()> {
@@ -34,26 +51,44 @@ pub async fn run(server: Server, settings: RouterSettings) -> anyhow::Result<()>
     let routes = Routes::watch(&server, gates.clone());
     let _pods = supply.follow(&gates);
     let _routes = routes.subscribe(&server);
+    let exposure = Exposure::watch(&server, settings.exposure);
+    let timers = Timers::watch(&server, routes.clone());
+    let front = Arc::new(Front {
+        routes: routes.clone(),
+        login: settings.login.build()?,
+        signatures: settings.signatures.build()?,
+    });
     let public = Server::listen(PUBLIC_PORT).await?;
+    let internal = Server::listen(INTERNAL_PORT).await?;
 
     let serving = async {
         let stop = CancellationToken::new();
         let drain = Duration::from_secs(settings.drain_seconds.into());
-        let service = proxy::public(Arc::clone(&routes));
-        let listener =
-            AbortOnDropHandle::new(tokio::spawn(wire::serve(public, service, stop.clone(), drain)));
+        let listen = |listener, service: axum::Router| {
+            AbortOnDropHandle::new(tokio::spawn(wire::serve(
+                listener,
+                service,
+                stop.clone(),
+                drain,
+            )))
+        };
+        let (public, internal) =
+            (listen(public, front.public()), listen(internal, front.internal()));
         let link = AbortOnDropHandle::new(tokio::spawn(link::run(server.clone(), gates.clone())));
         let lead = async |term: Term| {
-            let _triggers = routes.subscribe_as_leader(&server, &term.client);
+            let _triggers = routes.subscribe_as_leader(&server, &exposure, &term.client);
+            let (_timers, clock) = timers.subscribe(&server, &term.client);
             let _leading = term.announce();
-            std::future::pending().await
+            // It runs in the term's own future, so that no tick is fired after the term.
+            clock.await
         };
         let until_drained = async {
             server.shutdown.run_until_cancelled(server.warmed_up()).await;
             server.election.run(&server.shutdown, lead).await?;
             tokio::time::sleep(LINGER).await;
             stop.cancel();
-            Ok(listener.await?)
+            let (public, internal, ()) = tokio::join!(public, internal, timers.drain(drain));
+            Ok(public.and(internal)?)
         };
         tokio::select! {
             result = until_drained => result,

@@ -1,16 +1,22 @@
 //! Matches HTTP calls to triggers, and proxies them to function pods.
 //!
 //! ```text
-//! HTTPTriggers, Functions --routes--> table --proxy--> gate --wire--> function pod
+//! HTTPTriggers, Functions --routes--> table --front--> gate --wire--> function pod
 //!                                                       |
 //!                              pods --supply--> slots <-+--link--> the leading executor
 //! ```
 
 pub mod app;
+mod auth;
+mod cors;
+mod duration;
+mod exposure;
+mod front;
 mod gate;
 mod link;
 mod proxy;
 mod routes;
 mod supply;
 pub mod table;
+mod timers;
 pub mod wire;

@@ -6,13 +6,17 @@
 mod basics {
     mod archives;
     mod bad_input;
+    mod callers;
     mod drift;
+    mod ingresses;
     mod offboarding;
     mod pods;
     mod proxying;
     mod routes;
     mod status;
+    mod streams;
     mod tenants;
+    mod timers;
 }
 
 /// These disturb or measure the default install, one at a time.
@@ -23,6 +27,7 @@ mod faults {
     mod leaders;
     mod leaks;
     mod restarts;
+    mod router_memory;
     mod slots;
 }
 
@@ -38,6 +43,7 @@ mod functions {
 
 /// These need other Helm values.
 mod settings {
+    mod login;
     mod pod_spec;
     mod replicas;
     mod tenancy;

@@ -11,8 +11,10 @@ use ns_lifecycle::{Cache, NamespaceSubscriber, Scope, Subscription, Tenant};
 use parking_lot::Mutex;
 use service::Server;
 
-use self::resources::{Callable, Trigger};
+pub use self::resources::Callable;
+use self::resources::Trigger;
 use crate::{
+    cors::Cors,
     gate::{Gate, Gates},
     table::{Route, Table},
     wire::FunctionHeaders,
@@ -29,18 +31,23 @@ pub struct Callee {
 pub struct Target {
     callees: Vec<(Arc<Callee>, u32)>,
     pub keep_prefix: bool,
+    pub cors: Option<Arc<Cors>>,
 }
 
 impl Target {
-    /// Draws a function by weight. One whose weight is 0 is never drawn.
     pub fn pick(&self) -> Option<&Arc<Callee>> {
-        let total: u64 = self.callees.iter().map(|(_, weight)| u64::from(*weight)).sum();
-        let mut left = fastrand::u64(..total.max(1));
-        let drawn = self.callees.iter().find(|(_, weight)| {
-            left.checked_sub((*weight).into()).map(|rest| left = rest).is_none()
-        });
-        drawn.map(|(callee, _)| callee)
+        draw(&self.callees)
     }
+}
+
+/// Draws by weight. One whose weight is 0 is never drawn.
+pub fn draw<T>(choices: &[(T, u32)]) -> Option<&T> {
+    let total: u64 = choices.iter().map(|(_, weight)| u64::from(*weight)).sum();
+    let mut left = fastrand::u64(..total.max(1));
+    let drawn = choices
+        .iter()
+        .find(|(_, weight)| left.checked_sub((*weight).into()).map(|rest| left = rest).is_none());
+    drawn.map(|(choice, _)| choice)
 }
 
 /// What the table holds for one tenant.
@@ -56,7 +63,7 @@ type OnApplied = Box<dyn Fn(&str) + Send + Sync>;
 pub struct Routes {
     pub table: Table<Target>,
     triggers: Cache<Trigger>,
-    functions: Cache<Callable>,
+    pub functions: Cache<Callable>,
     gates: Arc<Gates>,
     tenants: DashMap<Arc<str>, Arc<Applied>>,
     /// Told of each tenant whose triggers' verdicts may have changed, while this router leads.
@@ -85,6 +92,11 @@ impl Routes {
         subscription.depend_on(&self.triggers);
         subscription.depend_on(&self.functions);
         subscription
+    }
+
+    /// A tenant's Function, whether or not a trigger leads to it.
+    pub fn find(&self, namespace: &str, name: &str) -> Option<Arc<Callee>> {
+        self.tenants.get(namespace)?.callees.get(name).cloned()
     }
 
     fn callee(&self, function: Arc<Callable>, before: &Applied) -> Arc<Callee> {
@@ -125,7 +137,11 @@ impl Routes {
                         name: trigger.name.to_string(),
                         created: trigger.created,
                         rule: spec.rule.clone(),
-                        target: Arc::new(Target { callees, keep_prefix: spec.keep_prefix }),
+                        target: Arc::new(Target {
+                            callees,
+                            keep_prefix: spec.keep_prefix,
+                            cors: spec.cors.clone(),
+                        }),
                     }),
                     Err(name) => missing = Some(name),
                 }

@@ -2,11 +2,15 @@
 
 use std::{sync::Arc, time::Duration};
 
-use fission_api::{Function, FunctionSpec, HttpTrigger, TriggerPath, conditions::reasons};
+use fission_api::{
+    Function, FunctionSpec, HttpTrigger, Streaming, TriggerPath, conditions::reasons,
+};
 use service::{Fault, Stored};
 use slots::FunctionKey;
 
 use crate::{
+    cors::Cors,
+    exposure::Wish,
     gate::Limits,
     table::{Rule, RulePath},
 };
@@ -20,12 +24,14 @@ pub struct TriggerRule {
     pub keep_prefix: bool,
     /// Names and weights.
     pub functions: Vec<(String, u32)>,
+    pub cors: Option<Arc<Cors>>,
+    pub exposure: Option<Box<Wish>>,
 }
 
 pub type Trigger = Stored<TriggerRule>;
 
 pub fn trigger(trigger: HttpTrigger) -> Trigger {
-    Stored::of(trigger, |spec, namespace, _| {
+    let mut stored = Stored::of(trigger, |spec, namespace, _| {
         spec.validate(namespace)?;
         let path = match spec.path() {
             TriggerPath::Exact(path) => RulePath::Exact(path),
@@ -40,8 +46,23 @@ pub fn trigger(trigger: HttpTrigger) -> Trigger {
             rule: Arc::new(rule),
             keep_prefix: spec.keep_prefix,
             functions: functions.collect(),
+            cors: Cors::of(&spec)?.map(Arc::new),
+            exposure: Wish::of(&spec).map(Box::new),
         })
-    })
+    });
+    if let Err(fault) = &mut stored.spec {
+        fault.reason = reason_of_field(&fault.message).unwrap_or(fault.reason);
+    }
+    stored
+}
+
+/// Fission has reasons of their own for these fields. A message starts with its field.
+fn reason_of_field(message: &str) -> Option<&'static str> {
+    match message.strip_prefix("spec.")?.split(['.', ':']).next()? {
+        "corsConfig" => Some(reasons::INVALID_CORS_CONFIG),
+        "ingressconfig" | "routeConfig" => Some(reasons::INVALID_INGRESS_CONFIG),
+        _ => None,
+    }
 }
 
 #[derive(Debug, PartialEq)]
@@ -50,6 +71,8 @@ pub struct Callable {
     pub resource_version: String,
     pub limits: Limits,
     pub time_limit: Duration,
+    /// Its limits take the place of `time_limit`.
+    pub streaming: Option<Box<Streaming>>,
 }
 
 /// A Function whose spec is broken is still routed to, since its old pods may be serving.
@@ -70,5 +93,6 @@ pub fn callable(function: Function) -> Callable {
             queue: spec.function_timeout(),
         },
         time_limit: spec.function_timeout(),
+        streaming: spec.streaming,
     }
 }

@@ -1,4 +1,4 @@
-//! The leading router's part: the conditions of HTTPTriggers.
+//! The leading router's part: the conditions of HTTPTriggers, and their Ingresses and HTTPRoutes.
 
 use std::sync::Arc;
 
@@ -12,16 +12,28 @@ use ns_lifecycle::{NamespaceSubscriber, Scope, Subscription};
 use service::{Fault, Server};
 
 use super::{Routes, resources::Trigger};
+use crate::exposure::Exposure;
 
 struct TriggerStatus {
     routes: Arc<Routes>,
+    exposure: Arc<Exposure>,
     client: Client,
 }
 
 impl Routes {
-    pub fn subscribe_as_leader(self: &Arc<Self>, server: &Server, client: &Client) -> Subscription {
-        let part = TriggerStatus { routes: self.clone(), client: client.clone() };
+    pub fn subscribe_as_leader(
+        self: &Arc<Self>,
+        server: &Server,
+        exposure: &Arc<Exposure>,
+        client: &Client,
+    ) -> Subscription {
+        let part = TriggerStatus {
+            routes: self.clone(),
+            exposure: exposure.clone(),
+            client: client.clone(),
+        };
         let subscription = server.manager.subscribe("triggers", Arc::new(part));
+        exposure.own(&subscription);
         *self.on_applied.lock() = Some(Box::new(subscription.resyncer()));
         // A tenant that was applied just before the line above went unheard.
         server.manager.names().iter().for_each(|name| subscription.resync(name));
@@ -59,30 +71,30 @@ impl NamespaceSubscriber for TriggerStatus {
 
     /// It speaks of what the table holds, so a trigger is never called admitted before it serves.
     async fn resync(&self, scope: &Scope) -> anyhow::Result<()> {
-        let applied = self
-            .routes
-            .tenants
-            .get(scope.namespace())
-            .map(|applied| applied.clone())
-            .unwrap_or_default();
+        let tenant = scope.namespace();
+        let Some(applied) = self.routes.tenants.get(tenant).map(|applied| applied.clone()) else {
+            return Ok(());
+        };
+        let wishes = applied.triggers.iter().filter_map(|(trigger, _)| {
+            Some((&*trigger.name, &*trigger.uid, trigger.spec.as_ref().ok()?.exposure.as_deref()?))
+        });
+        let exposed = self.exposure.apply(&self.client, scope, wishes.collect()).await?;
         for (trigger, missing) in &applied.triggers {
             let verdict = self.routes.verdict(trigger, missing.as_deref());
-            let wanted = [ROUTE_ADMITTED, READY].map(|type_| match &verdict {
-                Ok(()) => Wanted {
-                    type_,
-                    status: true,
-                    reason: reasons::ROUTE_ADMITTED,
-                    message: "the router serves this route",
-                },
-                Err(fault) => fault.condition(type_),
+            let unadmitted = verdict.as_ref().err();
+            let unready = unadmitted.or(exposed.faults.get(&*trigger.name));
+            let wanted = [(ROUTE_ADMITTED, unadmitted), (READY, unready)].map(|(type_, fault)| {
+                let (reason, message) = (reasons::ROUTE_ADMITTED, "the router serves this route");
+                let served = Wanted { type_, status: true, reason, message };
+                fault.map_or(served, |fault| fault.condition(type_))
             });
             trigger.set_conditions::<HttpTriggerSpec>(&self.client, &wanted).await?;
         }
-        Ok(())
+        exposed.to_retry.map_or(Ok(()), Err)
     }
 
-    /// Triggers and their status are the tenant's own.
-    async fn remove(&self, _: &Scope) -> anyhow::Result<()> {
-        Ok(())
+    /// Triggers and their status are the tenant's own, and stay.
+    async fn remove(&self, scope: &Scope) -> anyhow::Result<()> {
+        self.exposure.apply(&self.client, scope, Vec::new()).await.map(drop)
     }
 }

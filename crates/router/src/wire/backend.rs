@@ -6,14 +6,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::Body;
-use http::header::HOST;
-use http::{HeaderValue, Request, Response};
+use http::header::{HOST, UPGRADE};
+use http::{HeaderValue, Request, Response, StatusCode};
 use tokio::time::{Instant, timeout_at};
 
-use super::Failure;
 use super::headers::header_value;
 use super::link::{IdleLinks, Link};
 use super::relay::Call;
+use super::tunnel::Tunnel;
+use super::{Failure, TimeLimit};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 
@@ -32,6 +33,8 @@ pub enum SendError {
     NotSent { request: Box<Request<Body>>, cause: Unreachable },
     #[error("the connection broke before the response headers")]
     Broken(#[source] hyper::Error),
+    #[error("the function switched protocols unasked")]
+    UnaskedUpgrade,
     #[error("the caller's request body broke off")]
     CallerLeft(#[source] hyper::Error),
     #[error("the time limit passed before the response headers")]
@@ -71,7 +74,7 @@ impl SendError {
                 Unreachable::TimedOut | Unreachable::Other(_) => Failure::DialError,
                 Unreachable::Deadline => Failure::FunctionTimeout,
             },
-            Self::Broken(_) => Failure::FunctionError,
+            Self::Broken(_) | Self::UnaskedUpgrade => Failure::FunctionError,
             Self::CallerLeft(_) => Failure::ClientDisconnect,
             Self::Deadline => Failure::FunctionTimeout,
         }
@@ -93,15 +96,19 @@ impl Backend {
 
     /// Sends a request with `Host` set to the pod's address, and streams both bodies.
     ///
-    /// `deadline` covers the response body too, which fails if it passes. `guard` is dropped once
+    /// `limit` covers the response body too, which fails if it passes. `guard` is dropped once
     /// the response has been read from the pod, before its end can be seen, or when the call ends
     /// in any other way. Dropping the future or the response closes the call's connection.
+    /// After a 101 it is held until the WebSocket closes.
     pub async fn send(
         &self,
         mut request: Request<Body>,
-        deadline: Instant,
+        limit: impl Into<TimeLimit>,
         guard: impl Send + 'static,
     ) -> Result<Response<Body>, SendError> {
+        let limit = limit.into();
+        let deadline = limit.for_headers();
+        let may_upgrade = request.headers().contains_key(UPGRADE);
         if Instant::now() >= deadline {
             return Err(SendError::not_sent(request, Unreachable::Deadline));
         }
@@ -119,9 +126,15 @@ impl Backend {
             request.headers_mut().insert(HOST, self.host.clone());
             let response = link.sender.try_send_request(request);
             let mut error = match timeout_at(deadline, link.drive(response)).await {
+                Ok(Ok(response)) if response.status() == StatusCode::SWITCHING_PROTOCOLS => {
+                    if !may_upgrade {
+                        return Err(SendError::UnaskedUpgrade);
+                    }
+                    return Box::pin(Tunnel::attach(response, link, limit, guard)).await;
+                }
                 Ok(Ok(response)) => {
                     let call = Call { link, idle: Arc::downgrade(&self.idle), guard };
-                    return Ok(response.map(|body| call.relay(body, deadline)));
+                    return Ok(response.map(|body| call.relay(body, limit)));
                 }
                 Ok(Err(error)) => error,
                 Err(_) => return Err(SendError::Deadline),

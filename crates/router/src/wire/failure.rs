@@ -14,6 +14,15 @@ pub enum Failure {
     /// No route matches, or its function is missing.
     NotFound,
     WrongMethod,
+    BadRequest,
+    Unauthorized,
+    /// A preflight from an origin that is not allowed.
+    Forbidden,
+    /// A body that the router must read whole came too slowly.
+    BodyTooSlow,
+    BodyTooLarge,
+    /// The memory for such bodies is used up.
+    Overloaded,
     /// The function's `concurrency` is used up.
     CapacityExceeded,
     /// No pod could be loaded with the function, or not in time.
@@ -36,6 +45,12 @@ impl Failure {
         match self {
             Self::NotFound => (404, None),
             Self::WrongMethod => (405, None),
+            Self::BadRequest => (400, None),
+            Self::Unauthorized => (401, None),
+            Self::Forbidden => (403, None),
+            Self::BodyTooSlow => (408, None),
+            Self::BodyTooLarge => (413, None),
+            Self::Overloaded => (503, None),
             Self::CapacityExceeded => (429, Some(("executor", "capacity_exceeded"))),
             Self::SpecializationFailed => (500, Some(("executor", "specialization_failed"))),
             Self::ExecutorUnavailable => (500, Some(("executor", "executor_unavailable"))),
@@ -81,7 +96,7 @@ impl Failure {
         if let Some(component) = self.component() {
             headers.insert(COMPONENT, HeaderValue::from_static(component));
         }
-        if self == Self::CapacityExceeded {
+        if matches!(self, Self::CapacityExceeded | Self::Overloaded) {
             headers.insert(RETRY_AFTER, HeaderValue::from_static("1"));
         }
         add_response_headers(headers, request_id);

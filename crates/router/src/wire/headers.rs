@@ -10,6 +10,7 @@ pub(super) const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarde
 pub(super) const FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
 pub(super) const FULL_URL: HeaderName = HeaderName::from_static("x-fission-full-url");
 pub(super) const REQUEST_ID: HeaderName = HeaderName::from_static("x-fission-request-id");
+pub const TIMER_NAME: HeaderName = HeaderName::from_static("x-fission-timer-name");
 
 /// The headers that name a function, built once for all of its calls.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -96,5 +97,8 @@ pub(super) fn is_reserved(name: &HeaderName) -> bool {
     let starts_with = |prefix: &str| name.clone().take(prefix.len()).eq(prefix.bytes());
     starts_with("x-fission-function-")
         || starts_with("x-fission-params-")
+        || starts_with("x-fission-timer-")
+        // A function could replay a signature.
+        || starts_with("x-fission-auth-")
         || name.clone().eq("x-fission-full-url".bytes())
 }

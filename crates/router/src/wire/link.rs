@@ -6,13 +6,14 @@
 use std::collections::VecDeque;
 use std::io;
 use std::net::SocketAddr;
-use std::pin::{Pin, pin};
+use std::pin::pin;
 use std::sync::{Arc, Weak};
 use std::task::{Context, Waker};
 use std::time::Duration;
 
 use axum::body::Body;
-use hyper::client::conn::http1::{Builder, Connection, SendRequest};
+use futures::future::BoxFuture;
+use hyper::client::conn::http1::{Builder, SendRequest};
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
 use tokio::net::TcpStream;
@@ -27,7 +28,7 @@ pub(super) const MAX_IDLE_TIME: Duration = Duration::from_secs(4);
 pub(super) struct Link {
     pub sender: SendRequest<Body>,
     /// `None` once the connection has ended.
-    connection: Option<Box<Connection<TokioIo<TcpStream>, Body>>>,
+    connection: Option<BoxFuture<'static, hyper::Result<()>>>,
 }
 
 impl Link {
@@ -41,7 +42,7 @@ impl Link {
             .handshake(TokioIo::new(stream))
             .await
             .map_err(io::Error::other)?;
-        Ok(Self { sender, connection: Some(Box::new(connection)) })
+        Ok(Self { sender, connection: Some(Box::pin(connection.with_upgrades())) })
     }
 
     /// Moves bytes in both directions until `future` is done.
@@ -56,7 +57,7 @@ impl Link {
 
     fn poll_connection(&mut self, context: &mut Context<'_>) {
         // An error also reaches the response or its body, and is reported from there.
-        if self.connection.as_mut().is_some_and(|c| Pin::new(c).poll(context).is_ready()) {
+        if self.connection.as_mut().is_some_and(|c| c.as_mut().poll(context).is_ready()) {
             self.connection = None;
         }
     }

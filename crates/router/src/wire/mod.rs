@@ -1,7 +1,9 @@
 //! HTTP on both sides of the router: the listener, the rewriting of a call, and connections to
 //! function pods. Nothing here chooses a route or a pod.
 
+mod activity;
 mod backend;
+mod connection;
 mod failure;
 mod headers;
 mod link;
@@ -11,14 +13,17 @@ mod rewrite;
 mod server;
 #[cfg(test)]
 mod tests;
+mod time_limit;
+mod tunnel;
 mod write_timeout;
 
 pub use backend::{Backend, SendError, Unreachable};
 pub use failure::Failure;
-pub use headers::FunctionHeaders;
+pub use headers::{FunctionHeaders, TIMER_NAME};
 pub use request_id::RequestId;
 pub use rewrite::{Rewrite, UpstreamPath, request_host, rewrite_request, rewrite_response};
 pub use server::serve;
+pub use time_limit::TimeLimit;
 
 /// The bound on a request's or a response's first line and headers.
 const MAX_HEAD_BYTES: usize = 64 * 1024;

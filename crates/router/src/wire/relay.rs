@@ -11,8 +11,9 @@ use http_body::{Body as _, Frame};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use tokio::sync::mpsc;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::timeout_at;
 
+use super::TimeLimit;
 use super::link::{IdleLinks, Link};
 
 const FRAMES_AHEAD: usize = 2;
@@ -41,7 +42,7 @@ enum Cut {
 
 impl<G: Send + 'static> Call<G> {
     /// The body to give to the caller.
-    pub fn relay(mut self, mut body: Incoming, deadline: Instant) -> Body {
+    pub fn relay(mut self, mut body: Incoming, limit: TimeLimit) -> Body {
         // A small body comes with the headers, and needs no task.
         let first = match self.read(&mut body).now_or_never() {
             Some(Piece { frame: None, .. }) => {
@@ -58,7 +59,7 @@ impl<G: Send + 'static> Call<G> {
         let (sender, pieces) = mpsc::channel(FRAMES_AHEAD);
         tokio::spawn(async move {
             tokio::select! {
-                _ = timeout_at(deadline, self.pump(first, body, &sender)) => {}
+                _ = timeout_at(limit.deadline, self.pump(first, body, &sender, limit)) => {}
                 () = sender.closed() => {}
             }
         });
@@ -75,11 +76,15 @@ impl<G: Send + 'static> Call<G> {
         mut first: Option<Piece>,
         mut body: Incoming,
         to: &mpsc::Sender<Piece>,
+        limit: TimeLimit,
     ) {
-        while let Ok(room) = self.link.drive(to.reserve()).await {
+        while let Some(Ok(room)) = limit.unless_idle(self.link.drive(to.reserve())).await {
             let piece = match first.take() {
                 Some(piece) => piece,
-                None => self.read(&mut body).await,
+                None => match limit.unless_idle(self.read(&mut body)).await {
+                    Some(piece) => piece,
+                    None => return,
+                },
             };
             if piece.is_last {
                 self.finish();

@@ -4,16 +4,17 @@ use std::io::Write;
 use std::net::IpAddr;
 
 use http::header::{
-    ACCESS_CONTROL_ALLOW_ORIGIN, EXPECT, FORWARDED, HOST, TRANSFER_ENCODING, VARY,
+    ACCESS_CONTROL_ALLOW_ORIGIN, COOKIE, EXPECT, FORWARDED, HOST, TRANSFER_ENCODING, VARY,
     X_CONTENT_TYPE_OPTIONS,
 };
 use http::uri::PathAndQuery;
-use http::{HeaderMap, HeaderName, HeaderValue, Uri, Version, request, response};
+use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, Uri, Version, request, response};
 
 use super::headers::{
     COMPONENT, FORWARDED_FOR, FORWARDED_HOST, FULL_URL, REQUEST_ID, header_value, is_reserved,
     remove_hop_by_hop,
 };
+use super::tunnel::{add_websocket_headers, asks_for_websocket};
 use super::{FunctionHeaders, RequestId};
 
 /// The part of the caller's path that the function sees, with the caller's escaping.
@@ -76,7 +77,10 @@ pub fn rewrite_request(request: &mut request::Parts, rewrite: Rewrite<'_>) {
     let original = std::mem::take(&mut request.uri).into_parts().path_and_query;
     let original = original.unwrap_or(PathAndQuery::from_static("/"));
     request.uri = rewrite.path.apply(&original);
-    request.version = Version::HTTP_11;
+    let websocket = asks_for_websocket(request);
+    if std::mem::replace(&mut request.version, Version::HTTP_11) == Version::HTTP_2 {
+        join_cookies(&mut request.headers);
+    }
 
     let headers = &mut request.headers;
     let chunked = headers.contains_key(TRANSFER_ENCODING);
@@ -88,6 +92,9 @@ pub fn rewrite_request(request: &mut request::Parts, rewrite: Rewrite<'_>) {
         // Without it, hyper takes a GET of unknown length to have no body.
         headers.insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
     }
+    if websocket {
+        add_websocket_headers(headers);
+    }
     rewrite.function.insert_into(headers);
     for (name, value) in rewrite.params {
         headers.insert(name, header_value(value));
@@ -96,6 +103,15 @@ pub fn rewrite_request(request: &mut request::Parts, rewrite: Rewrite<'_>) {
     headers.insert(REQUEST_ID, rewrite.request_id.header_value());
     add_forwarded_host(headers, host);
     add_forwarded_for(headers, rewrite.peer);
+}
+
+/// HTTP/2 may send each cookie in a header of its own, and HTTP/1 may not.
+fn join_cookies(headers: &mut HeaderMap) {
+    let cookies: Vec<_> = headers.get_all(COOKIE).iter().map(HeaderValue::as_bytes).collect();
+    if cookies.len() > 1 {
+        let joined = cookies.join(&b"; "[..]);
+        headers.insert(COOKIE, header_value(joined));
+    }
 }
 
 fn add_forwarded_host(headers: &mut HeaderMap, host: HeaderValue) {
@@ -125,6 +141,9 @@ pub fn rewrite_response(response: &mut response::Parts, request_id: &RequestId) 
     response.version = Version::HTTP_11;
     // Clients take `X-Fission-Component` to mean that the platform failed.
     remove_hop_by_hop(&mut response.headers, |name| name == COMPONENT);
+    if response.status == StatusCode::SWITCHING_PROTOCOLS {
+        add_websocket_headers(&mut response.headers);
+    }
     add_response_headers(&mut response.headers, Some(request_id));
 }
 

@@ -106,6 +106,10 @@ pub async fn answer(
     if options.text("exit").is_some() {
         std::process::exit(1);
     }
+    if options.text("upgrade").is_some() {
+        let upgrade = head.extensions.get().cloned();
+        return Ok(switch_protocols(upgrade.ok_or_else(|| refusal("no upgrade was asked for"))?));
+    }
     if options.text("echo").is_some() {
         return Ok(body.into_response());
     }
@@ -158,6 +162,15 @@ async fn measure(body: Body) -> Result<(usize, String), Refusal> {
         hash.update(&chunk);
     }
     Ok((length, hex(hash.finish())))
+}
+
+fn switch_protocols(upgrade: hyper::upgrade::OnUpgrade) -> Response {
+    tokio::spawn(async move {
+        let (mut from, mut to) = tokio::io::split(hyper_util::rt::TokioIo::new(upgrade.await?));
+        anyhow::Ok(tokio::io::copy(&mut from, &mut to).await?)
+    });
+    let headers = [("connection", "upgrade"), ("upgrade", "websocket")];
+    (StatusCode::SWITCHING_PROTOCOLS, headers).into_response()
 }
 
 fn events(count: usize) -> Response {

@@ -12,6 +12,7 @@
 //! | `hold` | waits to be released |
 //! | `sleep=MILLISECONDS` | waits |
 //! | `exit` | ends the process without an answer |
+//! | `upgrade` | answers 101, then sends back the bytes that it gets |
 //! | `echo` | answers with the request's body, as it arrives |
 //! | `events=N` | answers with N server-sent events, ten a second |
 //! | `bytes=N` | answers with N zero bytes |

@@ -3,6 +3,7 @@
 mod backend;
 mod rewrite;
 mod server;
+mod streams;
 
 use std::net::SocketAddr;
 use std::time::Duration;

@@ -57,6 +57,7 @@ fn the_caller_can_neither_forge_nor_strip_the_routers_headers() {
         "x-fission-params-admin: forged",
         "x_fission_params_id: forged",
         "x-fission-full-url: forged",
+        "x-fission-timer-name: forged",
     ];
     let expected = [
         "authorization: Bearer t",

@@ -1,0 +1,227 @@
+//! What the two ports answer: triggers, direct routes and the router's own paths.
+
+use std::{
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
+    sync::Arc,
+};
+
+use axum::{
+    Json, Router,
+    body::Body,
+    extract::{ConnectInfo, Request, State},
+    response::{IntoResponse, Response},
+};
+use http::{Method, request::Parts};
+use jiff::Timestamp;
+use serde_json::json;
+
+use crate::{
+    auth::{Login, Signatures},
+    cors, proxy,
+    routes::Routes,
+    table::Lookup,
+    wire::{self, Failure, RequestId, Rewrite, UpstreamPath},
+};
+
+const DIRECT_PREFIX: &str = "/fission-function/";
+/// Its functions' direct routes do not name it.
+const DEFAULT_NAMESPACE: &str = "default";
+
+pub struct Front {
+    pub routes: Arc<Routes>,
+    pub login: Option<Login>,
+    pub signatures: Option<Signatures>,
+}
+
+struct Caller {
+    ip: IpAddr,
+    request_id: RequestId,
+}
+
+type Outcome = Result<Response, Failure>;
+
+impl Caller {
+    fn new(peer: SocketAddr, request: &Request) -> Self {
+        Self { ip: peer.ip().to_canonical(), request_id: RequestId::of(request.headers()) }
+    }
+
+    /// The rest of 127.0.0.0/8 does not count: a mesh's sidecar sends outside calls from there.
+    fn is_port_forward(&self) -> bool {
+        self.ip == Ipv4Addr::LOCALHOST || self.ip == Ipv6Addr::LOCALHOST
+    }
+
+    fn finish(&self, outcome: Outcome) -> Response {
+        match outcome {
+            Ok(response) => {
+                let (mut head, body) = response.into_parts();
+                wire::rewrite_response(&mut head, &self.request_id);
+                Response::from_parts(head, body)
+            }
+            Err(failure) => failure.response(Some(&self.request_id)),
+        }
+    }
+}
+
+async fn public(
+    State(front): State<Arc<Front>>,
+    ConnectInfo(peer): ConnectInfo<SocketAddr>,
+    request: Request,
+) -> Response {
+    let caller = Caller::new(peer, &request);
+    let (head, body) = request.into_parts();
+    if let Some(outcome) = front.answer_openly(&head) {
+        return caller.finish(outcome);
+    }
+    // Rare paths are boxed, so that they do not add to the size of every call's future.
+    if let Some(login) = &front.login {
+        if head.method == Method::POST && head.uri.path() == login.path() {
+            return caller.finish(Box::pin(login.log_in(body)).await);
+        }
+        if !login.admits(&head.headers, Timestamp::now()) {
+            return caller.finish(Err(Failure::Unauthorized));
+        }
+    }
+    match head.uri.path() {
+        "/_version" if head.method == Method::GET => caller.finish(Ok(version())),
+        path if !path.starts_with(DIRECT_PREFIX) => front.trigger(&caller, head, body).await,
+        _ if caller.is_port_forward() => {
+            caller.finish(Box::pin(front.direct(&caller, head, body)).await)
+        }
+        _ => caller.finish(Err(Failure::NotFound)),
+    }
+}
+
+async fn internal(
+    State(front): State<Arc<Front>>,
+    ConnectInfo(peer): ConnectInfo<SocketAddr>,
+    request: Request,
+) -> Response {
+    let caller = Caller::new(peer, &request);
+    let (head, mut body) = request.into_parts();
+    if let Some(signatures) = front.signatures.as_ref().filter(|_| !caller.is_port_forward()) {
+        match signatures.check(&head, body, Timestamp::now()).await {
+            Ok(checked) => body = checked,
+            Err(failure) => return caller.finish(Err(failure)),
+        }
+    }
+    caller.finish(front.direct(&caller, head, body).await)
+}
+
+impl Front {
+    pub fn public(self: &Arc<Self>) -> Router {
+        Router::new().fallback(public).with_state(self.clone())
+    }
+
+    pub fn internal(self: &Arc<Self>) -> Router {
+        Router::new().fallback(internal).with_state(self.clone())
+    }
+
+    /// Probes and preflights, which carry no token and reach no function.
+    fn answer_openly(&self, head: &Parts) -> Option<Outcome> {
+        let path = head.uri.path();
+        if head.method == Method::GET && matches!(path, "/router-healthz" | "/readyz") {
+            return Some(Ok(Response::default()));
+        }
+        // The trigger that would serve the call answers for it, so triggers that share a path
+        // do not compete for OPTIONS.
+        let methods = [cors::preflight_method(head)?, Method::OPTIONS];
+        let target = methods.iter().find_map(|method| {
+            match self.routes.table.lookup(wire::request_host(head), method, path) {
+                Lookup::Found(found) => Some(found.target),
+                Lookup::WrongMethod | Lookup::NotFound => None,
+            }
+        })?;
+        Some(target.cors.as_ref()?.preflight(&head.headers))
+    }
+
+    async fn trigger(&self, caller: &Caller, mut head: Parts, body: Body) -> Response {
+        let path = head.uri.path();
+        let found = match self.routes.table.lookup(wire::request_host(&head), &head.method, path) {
+            Lookup::Found(found) => found,
+            _ if head.method == Method::GET && path == "/" => return Response::default(),
+            Lookup::WrongMethod => return caller.finish(Err(Failure::WrongMethod)),
+            Lookup::NotFound => return caller.finish(Err(Failure::NotFound)),
+        };
+        let target = found.target;
+        let Some(callee) = target.pick() else { return caller.finish(Err(Failure::NotFound)) };
+        let cors = target.cors.as_ref().map(|cors| (cors, cors.allowed_origin(&head.headers)));
+        let rewrite = Rewrite {
+            function: &callee.headers,
+            path: UpstreamPath::new(found.prefix_len, target.keep_prefix),
+            params: found.params,
+            request_id: &caller.request_id,
+            peer: caller.ip,
+        };
+        wire::rewrite_request(&mut head, rewrite);
+        let outcome = proxy::call(callee, Request::from_parts(head, body)).await;
+        let mut response = caller.finish(outcome);
+        if let Some((cors, origin)) = cors {
+            cors.mark(origin, response.headers_mut());
+        }
+        response
+    }
+
+    async fn direct(&self, caller: &Caller, mut head: Parts, body: Body) -> Outcome {
+        if cors::preflight_method(&head).is_some() {
+            return Err(Failure::Forbidden);
+        }
+        let found = find_direct(head.uri.path(), |tenant, name| self.routes.find(tenant, name));
+        let (callee, prefix_len) = found.ok_or(Failure::NotFound)?;
+        let rewrite = Rewrite {
+            function: &callee.headers,
+            path: UpstreamPath::After(prefix_len),
+            params: Vec::new(),
+            request_id: &caller.request_id,
+            peer: caller.ip,
+        };
+        wire::rewrite_request(&mut head, rewrite);
+        let mut response = proxy::call(&callee, Request::from_parts(head, body)).await?;
+        cors::remove_headers(response.headers_mut());
+        Ok(response)
+    }
+}
+
+/// The function that a direct path names, and the length of the part that names it.
+fn find_direct<T>(path: &str, find: impl Fn(&str, &str) -> Option<T>) -> Option<(T, usize)> {
+    let mut segments = path.strip_prefix(DIRECT_PREFIX)?.split('/');
+    let first = segments.next()?;
+    let first_end = DIRECT_PREFIX.len() + first.len();
+    let second = segments.next().filter(|_| first != DEFAULT_NAMESPACE);
+    second
+        .and_then(|name| Some((find(first, name)?, first_end + 1 + name.len())))
+        .or_else(|| Some((find(DEFAULT_NAMESPACE, first)?, first_end)))
+}
+
+fn version() -> Response {
+    let build = json!({"Version": concat!("v", env!("CARGO_PKG_VERSION"))});
+    let time = json!({"Timezone": "UTC", "CurrentTime": Timestamp::now().to_string()});
+    Json(json!({"Build": build, "ServerTime": time})).into_response()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_direct_path_names_a_tenants_function_before_one_in_default() {
+        let known = [("default", "team"), ("team", "f")];
+        for (path, expected) in [
+            ("/fission-function/team/f/x", Some((1, "/x"))),
+            ("/fission-function/team/g", Some((0, "/g"))),
+            ("/fission-function/team", Some((0, ""))),
+            ("/fission-function/default/team", None),
+            ("/team/f", None),
+        ] {
+            let found = find_direct(path, |a, b| known.iter().position(|one| *one == (a, b)));
+            assert_eq!(found.map(|(index, len)| (index, &path[len..])), expected, "{path}");
+        }
+    }
+
+    #[test]
+    fn only_the_two_localhost_addresses_are_a_port_forward() {
+        let counts =
+            |peer: &str| Caller::new(peer.parse().unwrap(), &Request::default()).is_port_forward();
+        assert!(["127.0.0.1:1", "[::1]:1", "[::ffff:127.0.0.1]:1"].into_iter().all(counts));
+        assert!(!["127.0.0.6:1", "10.0.0.1:1"].into_iter().any(counts));
+    }
+}

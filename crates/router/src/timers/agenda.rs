@@ -1,0 +1,82 @@
+//! The next tick of every tenant's timers, in one queue. No I/O and no clock.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+};
+
+use jiff::Timestamp;
+
+use super::cron::Cron;
+
+type Name = Arc<str>;
+
+struct Entry<T> {
+    cron: Cron,
+    next: Timestamp,
+    job: T,
+}
+
+pub struct Agenda<T> {
+    tenants: HashMap<Name, HashMap<Name, Entry<T>>>,
+    queue: BTreeSet<(Timestamp, Name, Name)>,
+}
+
+impl<T: Clone> Agenda<T> {
+    pub fn new() -> Self {
+        Self { tenants: HashMap::new(), queue: BTreeSet::new() }
+    }
+
+    /// Replaces a tenant's timers. One whose schedule is unchanged keeps its next tick.
+    pub fn set_tenant(&mut self, tenant: &Name, timers: Vec<(Name, Cron, T)>, now: Timestamp) {
+        let before = self.tenants.remove(tenant).unwrap_or_default();
+        for (name, entry) in &before {
+            self.queue.remove(&(entry.next, tenant.clone(), name.clone()));
+        }
+        for (name, cron, job) in timers {
+            let kept = before.get(&name).filter(|old| old.cron == cron).map(|old| old.next);
+            let Some(next) = kept.or_else(|| cron.next(now)) else { continue };
+            self.queue.insert((next, tenant.clone(), name.clone()));
+            self.tenants.entry(tenant.clone()).or_default().insert(name, Entry { cron, next, job });
+        }
+    }
+
+    pub fn any_job_of(&self, tenant: &str) -> Option<&T> {
+        self.tenants.get(tenant)?.values().next().map(|entry| &entry.job)
+    }
+
+    pub fn next_tick(&self) -> Option<Timestamp> {
+        self.queue.first().map(|(next, ..)| *next)
+    }
+
+    /// Takes one tick that is due. A timer that is several ticks late gives only one.
+    pub fn take_due(&mut self, now: Timestamp) -> Option<T> {
+        self.next_tick().filter(|next| *next <= now)?;
+        let (_, tenant, name) = self.queue.pop_first()?;
+        let entry = self.tenants.get_mut(&tenant)?.get_mut(&name)?;
+        entry.next = entry.cron.next(now).unwrap_or(Timestamp::MAX);
+        self.queue.insert((entry.next, tenant, name));
+        Some(entry.job.clone())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_tick_comes_once_whatever_is_set_meanwhile() {
+        let at = |second| Timestamp::from_second(second).unwrap();
+        let timers = |job| vec![("t".into(), Cron::Every { seconds: 10, since: 0 }, job)];
+        let (mut agenda, tenant) = (Agenda::new(), Name::from("a"));
+        agenda.set_tenant(&tenant, timers(1), at(0));
+        assert_eq!(agenda.take_due(at(9)), None);
+        agenda.set_tenant(&tenant, timers(2), at(10));
+        assert_eq!(
+            [10, 10, 55, 55].map(|s| agenda.take_due(at(s))),
+            [Some(2), None, Some(2), None]
+        );
+        agenda.set_tenant(&tenant, Vec::new(), at(56));
+        assert!(agenda.next_tick().is_none() && agenda.tenants.is_empty());
+    }
+}

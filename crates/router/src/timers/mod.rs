@@ -1,0 +1,195 @@
+//! The leading router's part that fires TimeTriggers.
+
+mod agenda;
+mod cron;
+mod timer;
+
+use std::{sync::Arc, time::Duration};
+
+use async_trait::async_trait;
+use fission_api::{
+    TimeTriggerSpec,
+    conditions::{READY, SCHEDULED, Wanted, reasons},
+};
+use jiff::Timestamp;
+use kube::Client;
+use ns_lifecycle::{Cache, NamespaceSubscriber, Scope, Subscription, Tenant};
+use parking_lot::Mutex;
+use prometheus_client::metrics::{counter::Counter, family::Family};
+use service::{Fault, Server};
+use tokio::{
+    sync::{Notify, Semaphore},
+    time::timeout,
+};
+use tokio_util::task::TaskTracker;
+
+use crate::routes::Routes;
+use agenda::Agenda;
+use timer::Timer;
+
+const MOST_CALLS: usize = 4096;
+const MOST_CALLS_PER_TENANT: usize = 256;
+/// A new leader leaves out this much, in case its clock is behind the last one's.
+const CLOCK_SKEW: Duration = Duration::from_secs(1);
+/// The wall clock is read again this often, in case it has been set.
+const LONGEST_SLEEP: Duration = Duration::from_secs(10);
+
+pub struct Timers {
+    timers: Cache<Timer>,
+    routes: Arc<Routes>,
+    /// A call outlives the term that began it.
+    calls: TaskTracker,
+    ticks: Family<[(&'static str, &'static str); 1], Counter>,
+}
+
+#[derive(Clone)]
+struct Job {
+    timer: Arc<Timer>,
+    tenants_calls: Arc<Semaphore>,
+}
+
+/// The timers of one term.
+struct Clock {
+    shared: Arc<Timers>,
+    client: Client,
+    not_before: Timestamp,
+    agenda: Mutex<Agenda<Job>>,
+    changed: Notify,
+}
+
+impl Timers {
+    pub fn watch(server: &Server, routes: Arc<Routes>) -> Arc<Self> {
+        let help = "Ticks of TimeTriggers, by outcome.";
+        Arc::new(Self {
+            timers: server.watches.watch(None, timer::timer),
+            routes,
+            calls: TaskTracker::new(),
+            ticks: server.metrics.add("fissile_timer_ticks", help, Family::default()),
+        })
+    }
+
+    /// Ticks are fired while the future is polled. It never resolves.
+    pub fn subscribe(
+        self: &Arc<Self>,
+        server: &Server,
+        client: &Client,
+    ) -> (Subscription, impl Future<Output = anyhow::Result<()>> + use<>) {
+        let clock = Arc::new(Clock {
+            shared: self.clone(),
+            client: client.clone(),
+            not_before: Timestamp::now() + CLOCK_SKEW,
+            agenda: Mutex::new(Agenda::new()),
+            changed: Notify::new(),
+        });
+        let subscription = server.manager.subscribe("timers", clock.clone());
+        subscription.depend_on(&self.timers);
+        subscription.depend_on(&self.routes.functions);
+        (subscription, clock.run())
+    }
+
+    pub async fn drain(&self, limit: Duration) {
+        self.calls.close();
+        if timeout(limit, self.calls.wait()).await.is_err() {
+            tracing::warn!(calls = self.calls.len(), "cutting timers' calls at the drain limit");
+        }
+    }
+
+    fn start(self: &Arc<Self>, Job { timer, tenants_calls }: Job) {
+        let room = tenants_calls.try_acquire_owned().ok().filter(|_| self.calls.len() < MOST_CALLS);
+        let Some(room) = room else { return self.record(&timer, "skipped", None) };
+        let this = self.clone();
+        self.calls.spawn(async move {
+            let outcome = timer::fire(&this.routes, &timer).await;
+            drop(room);
+            let status = outcome.unwrap_or_else(|failure| failure.status()).as_u16();
+            this.record(&timer, if status < 400 { "succeeded" } else { "failed" }, Some(status));
+        });
+    }
+
+    fn record(&self, timer: &Timer, outcome: &'static str, status: Option<u16>) {
+        self.ticks.get_or_create(&[("outcome", outcome)]).inc();
+        if status.is_none_or(|status| status >= 400) {
+            tracing::warn!(
+                tenant = &*timer.namespace,
+                timer = &*timer.name,
+                status,
+                "tick {outcome}"
+            );
+        }
+    }
+
+    fn missing_function(&self, timer: &Timer) -> Option<Fault> {
+        let mut names = timer.spec.as_ref().ok()?.functions.iter().map(|(name, _)| name);
+        let name =
+            names.find(|name| self.routes.functions.get(&timer.namespace, name).is_none())?;
+        let message = format_args!("there is no Function {name} in this namespace");
+        Some(Fault::new(reasons::FUNCTION_NOT_FOUND, message))
+    }
+}
+
+impl Clock {
+    async fn run(self: Arc<Self>) -> anyhow::Result<()> {
+        loop {
+            let now = Timestamp::now();
+            let due = self.agenda.lock().take_due(now);
+            if let Some(job) = due {
+                self.shared.start(job);
+                tokio::task::consume_budget().await;
+                continue;
+            }
+            let next = self.agenda.lock().next_tick();
+            let pause = next.map(|next| next.duration_since(now).unsigned_abs());
+            let pause = pause.unwrap_or(LONGEST_SLEEP).min(LONGEST_SLEEP);
+            let _ = timeout(pause, self.changed.notified()).await;
+        }
+    }
+
+    fn schedule(&self, tenant: &Arc<str>, timers: &[Arc<Timer>]) {
+        let mut agenda = self.agenda.lock();
+        let calls = agenda.any_job_of(tenant).map(|job| job.tenants_calls.clone());
+        let calls = calls.unwrap_or_else(|| Arc::new(Semaphore::new(MOST_CALLS_PER_TENANT)));
+        let jobs = timers.iter().filter_map(|timer| {
+            let job = Job { timer: timer.clone(), tenants_calls: calls.clone() };
+            Some((timer.name.clone(), timer.spec.as_ref().ok()?.cron.clone(), job))
+        });
+        agenda.set_tenant(tenant, jobs.collect(), Timestamp::now().max(self.not_before));
+        self.changed.notify_one();
+    }
+}
+
+#[async_trait]
+impl NamespaceSubscriber for Clock {
+    async fn add(&self, scope: &Scope) -> anyhow::Result<()> {
+        self.resync(scope).await
+    }
+
+    async fn resync(&self, scope: &Scope) -> anyhow::Result<()> {
+        let (tenant, shared) = (scope.namespace(), &self.shared);
+        tokio::try_join!(
+            shared.timers.open(scope, tenant),
+            shared.routes.functions.open(scope, tenant)
+        )?;
+        let timers = shared.timers.list(tenant);
+        self.schedule(tenant, &timers);
+        for timer in timers {
+            let (invalid, missing) = (timer.spec.as_ref().err(), shared.missing_function(&timer));
+            let faults = [(SCHEDULED, invalid), (READY, invalid.or(missing.as_ref()))];
+            let wanted = faults.map(|(type_, fault)| {
+                let (reason, message) = (reasons::CRON_REGISTERED, "the router fires this timer");
+                let scheduled = Wanted { type_, status: true, reason, message };
+                fault.map_or(scheduled, |fault| fault.condition(type_))
+            });
+            timer.set_conditions::<TimeTriggerSpec>(&self.client, &wanted).await?;
+        }
+        Ok(())
+    }
+
+    /// Schedules are kept in memory only, so `forget` does the work.
+    async fn remove(&self, _: &Scope) -> anyhow::Result<()> {
+        Ok(())
+    }
+
+    fn forget(&self, tenant: &Tenant) {
+        self.schedule(&tenant.name, &[]);
+    }
+}
