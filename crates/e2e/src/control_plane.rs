@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::api::{Api, DEPLOYMENT, LEASE, text};
+use crate::api::{Api, DEPLOYMENT, LEASE, SERVICE, text};
 use crate::{Answer, Call, Cluster, Pod, eventually, within};
 
 const ROLLOUT: Duration = Duration::from_secs(120);
@@ -122,6 +122,10 @@ pub(crate) async fn settle(home: &Api) -> Result<()> {
                 let holder = lease_holder(home, component).await?;
                 let held = pods.iter().any(|pod| pod.name == holder);
                 ensure!(held, "the Lease names {holder:?}, and the pods are {pods:?}");
+                // The node learns of a Service's pods a moment after they are ready.
+                let service = home.get(SERVICE, component.name()).await?;
+                let address = SocketAddr::new(text(&service["spec"]["clusterIP"]).parse()?, 9090);
+                tokio::net::TcpStream::connect(address).await.context("its Service is not reachable")?;
             }
         }
         Ok(())
