@@ -125,7 +125,9 @@ pub(crate) async fn settle(home: &Api) -> Result<()> {
                 // The node learns of a Service's pods a moment after they are ready.
                 let service = home.get(SERVICE, component.name()).await?;
                 let address = SocketAddr::new(text(&service["spec"]["clusterIP"]).parse()?, 9090);
-                tokio::net::TcpStream::connect(address).await.context("its Service is not reachable")?;
+                tokio::net::TcpStream::connect(address)
+                    .await
+                    .context("its Service is not reachable")?;
             }
         }
         Ok(())

@@ -155,6 +155,14 @@ impl Resources {
         pods
     }
 
+    /// Whether the Environment that the pod came from is known to have been deleted.
+    pub fn has_lost_its_environment(&self, pod: &FunctionPod) -> bool {
+        let tenant = self.placement.tenant_of(&pod.namespace);
+        let is_its_own = |environment: &Arc<Environment>| *environment.uid == *pod.environment_uid;
+        self.environments.is_current(tenant)
+            && !self.environments.list(tenant).iter().any(is_its_own)
+    }
+
     /// A token dies with its service account, even if another of that name is made.
     pub fn has_dead_token(&self, pod: &FunctionPod) -> bool {
         let account = self.accounts.accounts.cache.get(&pod.namespace, FETCHER_ACCOUNT);

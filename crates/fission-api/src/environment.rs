@@ -118,7 +118,8 @@ impl EnvironmentSpec {
 
     /// Whether one pod holds all the Environment's functions. Version 1 has room for one only.
     pub fn is_shared(&self) -> bool {
-        self.version() > 1 && self.allowed_functions_per_container == FunctionsPerContainer::Infinite
+        self.version() > 1
+            && self.allowed_functions_per_container == FunctionsPerContainer::Infinite
     }
 
     /// How many warm pods to keep.

@@ -72,8 +72,7 @@ pub async fn run(server: Server, settings: RouterSettings) -> anyhow::Result<()>
                 drain,
             )))
         };
-        let (public, internal) =
-            (listen(public, front.public()), listen(internal, front.internal()));
+
         let link = AbortOnDropHandle::new(tokio::spawn(link::run(server.clone(), gates.clone())));
         let lead = async |term: Term| {
             let _triggers = routes.subscribe_as_leader(&server, &exposure, &term.client);
@@ -83,7 +82,12 @@ pub async fn run(server: Server, settings: RouterSettings) -> anyhow::Result<()>
             clock.await
         };
         let until_drained = async {
-            server.shutdown.run_until_cancelled(server.warmed_up()).await;
+            // A restarted router is still in its Service. Its callers wait, rather than get a 404.
+            if server.shutdown.run_until_cancelled(server.warmed_up()).await.is_none() {
+                return Ok(());
+            }
+            let (public, internal) =
+                (listen(public, front.public()), listen(internal, front.internal()));
             server.election.run(&server.shutdown, lead).await?;
             tokio::time::sleep(LINGER).await;
             stop.cancel();

@@ -52,6 +52,12 @@ pub async fn call(callee: &Callee, mut request: Request<Body>) -> Result<Respons
                 }
                 request = *unsent;
             }
+            SendError::Broken(_) => {
+                if backend.is_dying().await {
+                    slot.mark_broken();
+                }
+                return Err(failure);
+            }
             _ => return Err(failure),
         }
     }

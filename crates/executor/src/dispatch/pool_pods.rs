@@ -53,6 +53,9 @@ impl PoolPods {
                     ledger.drain(&pod.uid, at.now);
                 }
             }
+            if at.leader.resources.has_lost_its_environment(pod) {
+                ledger.drain(&pod.uid, at.now);
+            }
         }
     }
 

@@ -8,7 +8,8 @@ use std::time::Duration;
 use axum::body::Body;
 use http::header::{HOST, UPGRADE};
 use http::{HeaderValue, Request, Response, StatusCode};
-use tokio::time::{Instant, timeout_at};
+use tokio::net::TcpStream;
+use tokio::time::{Instant, timeout, timeout_at};
 
 use super::headers::header_value;
 use super::link::{IdleLinks, Link};
@@ -17,6 +18,8 @@ use super::tunnel::Tunnel;
 use super::{Failure, TimeLimit};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+/// How long a process may take to close its sockets, on a busy node.
+const EXIT_TIME: Duration = Duration::from_millis(500);
 
 /// One pod and its kept-alive connections. Dropping it closes the idle ones; calls go on.
 pub struct Backend {
@@ -151,6 +154,14 @@ impl Backend {
                 (None, error) => return Err(SendError::Broken(error)),
             }
         }
+    }
+
+    /// Whether the pod's process is gone, or about to be. One that exits closes its sockets one by
+    /// one, so its port may still take a call that nobody will read.
+    pub async fn is_dying(&self) -> bool {
+        let probe = async { TcpStream::connect(self.address).await?.peek(&mut [0]).await };
+        matches!(timeout(EXIT_TIME, probe).await, Ok(Err(error))
+            if matches!(error.kind(), io::ErrorKind::ConnectionRefused | io::ErrorKind::ConnectionReset))
     }
 
     async fn dial(&self, deadline: Instant) -> Result<Link, Unreachable> {
