@@ -14,7 +14,8 @@ async fn r4_a_force_deleted_pod_fails_only_calls_in_flight_and_its_ip_carries_no
 -> Result<()> {
     let cluster = Cluster::exclusive().await?;
     let (a, b) = (cluster.tenant("r4-a").await?, cluster.tenant("r4-b").await?);
-    let (function, pod) = a.function("f").warm().await?;
+    // With one pod only, so that no later pod of its own takes the address.
+    let (function, pod) = a.function("f").spec(json!({"concurrency": 1})).warm().await?;
     let neighbour = b.function("f").deploy().await?;
     let traffic = function.traffic(30).await?;
     traffic.flows(10).await?;
