@@ -5,7 +5,7 @@ use std::{collections::HashSet, sync::Arc};
 
 use async_trait::async_trait;
 use fission_api::{
-    EnvironmentSpec, ExecutorType, FunctionSpec,
+    EnvironmentSpec, ExecutorType, FunctionSpec, FunctionsPerContainer, Status,
     conditions::{READY, Wanted, reasons},
 };
 use ns_lifecycle::{NamespaceSubscriber, Scope, Subscription, Tenant};
@@ -60,8 +60,43 @@ fn ready<'a>(outcome: &'a Outcome, message: &'a str) -> Wanted<'a> {
     }
 }
 
-/// Fields that are set and have no effect.
-fn ignored_fields(spec: &FunctionSpec) -> Vec<&'static str> {
+/// The condition appears with the first field that has no effect, and stays after that.
+fn support<'a>(status: &Status, ignored: Option<&'a Fault>) -> Option<Wanted<'a>> {
+    let fine = Wanted {
+        type_: FULLY_SUPPORTED,
+        status: true,
+        reason: "Supported",
+        message: "every field has its effect",
+    };
+    ignored
+        .map(|fault| fault.condition(FULLY_SUPPORTED))
+        .or(status.condition(FULLY_SUPPORTED).map(|_| fine))
+}
+
+/// Names the fields that are set and have no effect.
+fn ignored(fields: &[(&str, bool)]) -> Option<Fault> {
+    let names: Vec<_> = fields
+        .iter()
+        .filter(|(_, ignored)| *ignored)
+        .map(|(field, _)| format!("spec.{field}"))
+        .collect();
+    (!names.is_empty()).then(|| {
+        Fault::new(
+            reasons::NOT_SUPPORTED,
+            format_args!("these fields have no effect here: {}", names.join(", ")),
+        )
+    })
+}
+
+fn ignored_in_environment(spec: &EnvironmentSpec) -> Option<Fault> {
+    let asks_to_share = spec.allowed_functions_per_container == FunctionsPerContainer::Infinite;
+    ignored(&[
+        ("builder", !spec.builder.image.is_empty()),
+        ("allowedFunctionsPerContainer", asks_to_share && !spec.is_shared()),
+    ])
+}
+
+fn ignored_in_function(spec: &FunctionSpec) -> Option<Fault> {
     let executor = spec.executor_type();
     let pooled = executor == ExecutorType::Poolmgr;
     let fields = [
@@ -71,7 +106,7 @@ fn ignored_fields(spec: &FunctionSpec) -> Vec<&'static str> {
         ("onceOnly", spec.once_only && !pooled),
         ("retainPods", spec.retain_pods() > 0 && !pooled),
     ];
-    fields.into_iter().filter_map(|(field, ignored)| ignored.then_some(field)).collect()
+    ignored(&fields)
 }
 
 impl Functions {
@@ -86,12 +121,14 @@ impl Functions {
             })
             .or_else(|| resources.pool_of(environment).iter().find_map(|pod| pod.problem.clone()));
         let outcome = fault.map_or(Ok(()), Err);
-        environment
-            .set_conditions::<EnvironmentSpec>(
-                client,
-                &[ready(&outcome, "functions can run in it")],
-            )
-            .await
+        let ignored = environment
+            .spec
+            .as_ref()
+            .ok()
+            .and_then(|runtime| ignored_in_environment(&runtime.spec));
+        let mut wanted = vec![ready(&outcome, "functions can run in it")];
+        wanted.extend(support(&environment.status, ignored.as_ref()));
+        environment.set_conditions::<EnvironmentSpec>(client, &wanted).await
     }
 
     /// `None` when the stored condition knows more than this leader does.
@@ -136,22 +173,9 @@ impl Functions {
         let ignored = function
             .spec
             .as_ref()
-            .map(|definition| ignored_fields(&definition.spec))
-            .unwrap_or_default();
-        let fault = Fault::new(
-            reasons::NOT_SUPPORTED,
-            format_args!("these fields have no effect here: spec.{}", ignored.join(", spec.")),
-        );
-        if !ignored.is_empty() {
-            wanted.push(fault.condition(FULLY_SUPPORTED));
-        } else if function.status.condition(FULLY_SUPPORTED).is_some() {
-            wanted.push(Wanted {
-                type_: FULLY_SUPPORTED,
-                status: true,
-                reason: "Supported",
-                message: "every field has its effect",
-            });
-        }
+            .ok()
+            .and_then(|definition| ignored_in_function(&definition.spec));
+        wanted.extend(support(&function.status, ignored.as_ref()));
         function.set_conditions::<FunctionSpec>(&self.leader.client, &wanted).await
     }
 }

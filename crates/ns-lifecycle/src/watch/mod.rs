@@ -4,6 +4,8 @@ mod cache;
 mod feed;
 mod index;
 mod store;
+#[cfg(test)]
+mod tests;
 
 use std::{
     error::Error,

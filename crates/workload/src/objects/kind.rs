@@ -75,7 +75,12 @@ impl Kind for Service {
 impl Kind for HorizontalPodAutoscaler {
     fn essence(&self) -> Option<Value> {
         let spec = json!(self.spec);
-        Some(json!([spec["scaleTargetRef"], spec["minReplicas"], spec["maxReplicas"]]))
+        // The API server respells quantities, so of a metric's target only the percentage is compared.
+        let gist = |metric: &Value| {
+            json!([metric["type"], metric["containerResource"]["target"]["averageUtilization"]])
+        };
+        let metrics: Vec<_> = spec["metrics"].as_array().into_iter().flatten().map(gist).collect();
+        Some(json!([spec["scaleTargetRef"], spec["minReplicas"], spec["maxReplicas"], metrics]))
     }
 }
 

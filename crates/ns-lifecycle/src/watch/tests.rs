@@ -1,0 +1,97 @@
+//! Answers that a real API server cannot be made to give on cue, from a script.
+
+use std::{collections::VecDeque, convert::Infallible, time::Duration};
+
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::client::Body;
+use serde_json::{Value, json};
+use tokio::time::{Instant, sleep};
+
+use super::*;
+
+struct Script {
+    watches: Watches,
+    cache: Cache<()>,
+    /// When each request came, and whether it was a watch.
+    requests: Arc<Mutex<Vec<(Instant, bool)>>>,
+}
+
+fn refusal(code: u16) -> (u16, Value) {
+    (
+        code,
+        json!({ "kind": "Status", "status": "Failure", "code": code, "message": format!("refused with {code}") }),
+    )
+}
+
+fn page(names: &[&str], more: bool) -> (u16, Value) {
+    let items: Vec<_> = names
+        .iter()
+        .map(|name| json!({ "metadata": { "namespace": "a", "name": name } }))
+        .collect();
+    (
+        200,
+        json!({ "metadata": { "resourceVersion": "1", "continue": if more { "next" } else { "" } }, "items": items }),
+    )
+}
+
+fn expired() -> (u16, Value) {
+    (200, json!({ "type": "ERROR", "object": refusal(410).1 }))
+}
+
+/// Gives these answers in turn, and then none.
+fn play(answers: impl IntoIterator<Item = (u16, Value)>) -> Script {
+    let requests = Arc::<Mutex<Vec<_>>>::default();
+    let (mut answers, seen) = (VecDeque::from_iter(answers), requests.clone());
+    let server = tower::service_fn(move |request: http::Request<Body>| {
+        seen.lock().push((Instant::now(), request.uri().to_string().contains("watch=true")));
+        let answer = answers.pop_front();
+        async move {
+            let Some((code, body)) = answer else { return std::future::pending().await };
+            let body = Body::from(format!("{body}\n").into_bytes());
+            Ok::<_, Infallible>(http::Response::builder().status(code).body(body).unwrap())
+        }
+    });
+    let watches = Watches::new(Client::new(server, "default"), WatchScope::Cluster);
+    Script { cache: watches.watch(None, |_: ConfigMap| ()), watches, requests }
+}
+
+impl Script {
+    /// The clock is paused, so this takes no time.
+    async fn until_request(&self, number: usize) -> Vec<(Instant, bool)> {
+        while self.requests.lock().len() < number {
+            sleep(Duration::from_millis(50)).await;
+        }
+        self.requests.lock().clone()
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn refused_lists_back_off_with_jitter_and_show_as_stale() {
+    for code in [403, 429, 503] {
+        let script = play(vec![refusal(code); 10]);
+        let requests = script.until_request(11).await;
+        let pauses: Vec<_> = requests.windows(2).map(|pair| pair[1].0 - pair[0].0).collect();
+        assert!(pauses[0] < Duration::from_secs(1), "{pauses:?}");
+        assert!(pauses[5..].iter().all(|pause| (5..=10).contains(&pause.as_secs())), "{pauses:?}");
+        assert!(pauses[6..].iter().any(|pause| *pause != pauses[5]), "{pauses:?}");
+        assert_eq!(script.watches.stale(), [format!("configmaps: refused with {code}")]);
+        assert!(script.cache.try_listed().await.is_err());
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refused_watch_resumes_and_only_an_expired_one_lists_again() {
+    let script = play([page(&["x"], false), refusal(429), expired(), page(&["y"], false)]);
+    let watched: Vec<_> = script.until_request(5).await.iter().map(|(_, watch)| *watch).collect();
+    assert_eq!(watched, [false, true, true, false, true]);
+    assert_eq!((script.cache.get("a", "x"), script.cache.list("a").len()), (None, 1));
+    assert!(script.cache.is_current("a"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_list_that_breaks_off_removes_nothing() {
+    let script = play([page(&["x", "y"], false), expired(), page(&["x"], true), refusal(500)]);
+    script.until_request(5).await;
+    assert_eq!(script.cache.list("a").len(), 2);
+    assert!(!script.cache.is_current("a"));
+}
