@@ -27,11 +27,14 @@ const fn kind(version: &'static str, name: &'static str, plural: &'static str) -
 const ADMISSION: &str = "admissionregistration.k8s.io/v1";
 
 pub const CONFIG_MAP: Kind = kind("v1", "ConfigMap", "configmaps");
+pub const CRD: Kind =
+    kind("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions");
 pub const DEPLOYMENT: Kind = kind("apps/v1", "Deployment", "deployments");
 pub const ENV: Kind = kind("fission.io/v1", "Environment", "environments");
 pub const EVENT: Kind = kind("v1", "Event", "events");
 pub const FUNCTION: Kind = kind("fission.io/v1", "Function", "functions");
 pub const HPA: Kind = kind("autoscaling/v2", "HorizontalPodAutoscaler", "horizontalpodautoscalers");
+pub const HTTP_ROUTE: Kind = kind("gateway.networking.k8s.io/v1", "HTTPRoute", "httproutes");
 pub const INGRESS: Kind = kind("networking.k8s.io/v1", "Ingress", "ingresses");
 pub const LEASE: Kind = kind("coordination.k8s.io/v1", "Lease", "leases");
 pub const NAMESPACE: Kind = kind("v1", "Namespace", "namespaces");
@@ -80,7 +83,7 @@ pub struct Api {
 }
 
 impl Api {
-    pub(crate) async fn connect() -> Result<Self> {
+    pub async fn connect() -> Result<Self> {
         let mut config = kube::Config::infer().await?;
         config.default_retry = false;
         Ok(Self { client: config.try_into()?, namespace: None })

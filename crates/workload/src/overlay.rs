@@ -1,7 +1,7 @@
 //! Merges what a tenant or the operator wrote into what Fissile made.
 //!
 //! Containers, variables and volumes merge by name, mounts by path and ports by number, as in
-//! `kubectl patch`. Tolerations add up. Any other list replaces the one before.
+//! `kubectl patch`. Tolerations and node selectors add up. Any other list replaces the one before.
 
 use k8s_openapi::{
     DeepMerge,
@@ -33,6 +33,9 @@ pub fn merge_pod(base: &mut PodSpec, overlay: &PodSpec) {
     }
     if let Some(more) = overlay.tolerations.take() {
         base.tolerations.get_or_insert_default().extend(more);
+    }
+    if let Some(more) = overlay.node_selector.take() {
+        base.node_selector.get_or_insert_default().extend(more);
     }
     // A volume has one source, so it too is replaced whole.
     if let Some(volumes) = &mut base.volumes {

@@ -26,9 +26,11 @@ mod faults {
     mod deployments;
     mod leaders;
     mod leaks;
+    mod queue;
     mod restarts;
     mod router_memory;
     mod slots;
+    mod timers;
 }
 
 /// These cover each executor type. They too share the default install.
@@ -43,6 +45,7 @@ mod functions {
 
 /// These need other Helm values.
 mod settings {
+    mod gateway;
     mod login;
     mod pod_spec;
     mod replicas;

@@ -5,7 +5,7 @@ use anyhow::{Result, bail, ensure};
 use e2e::api::POD;
 use e2e::command::run;
 use e2e::{Cluster, Component, DELAY_LOAD, HeldCall, Namespace, ensure_eq, eventually};
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::task::JoinSet;
 
 #[tokio::test]
@@ -16,7 +16,8 @@ async fn r4_a_force_deleted_pod_fails_only_calls_in_flight_and_its_ip_carries_no
     let (a, b) = (cluster.tenant("r4-a").await?, cluster.tenant("r4-b").await?);
     // With one pod only, so that no later pod of its own takes the address.
     let (function, pod) = a.function("f").spec(json!({"concurrency": 1})).warm().await?;
-    let neighbour = b.function("f").deploy().await?;
+    b.environment("announced", announcing_environment()).await?;
+    let neighbour = b.function("f").environment("announced").deploy().await?;
     let traffic = function.traffic(30).await?;
     traffic.flows(10).await?;
 
@@ -44,6 +45,17 @@ async fn r4_a_force_deleted_pod_fails_only_calls_in_flight_and_its_ip_carries_no
     })?;
     ensure_eq!(neighbour.check().await?.calls, 2);
     Ok(())
+}
+
+/// Its pods announce their address, or routers would go on sending to the old pod's MAC address.
+fn announcing_environment() -> Value {
+    let announce = json!({
+        "name": "announce",
+        "image": "localhost/busybox:1",
+        "env": [{"name": "IP", "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}}],
+        "command": ["arping", "-U", "-c", "1", "-I", "eth0", "$(IP)"],
+    });
+    json!({"runtime": {"image": "localhost/fissile/test-runtime:dev", "podspec": {"containers": [], "initContainers": [announce]}}})
 }
 
 /// The test cluster hands out addresses in turn. This winds it back, once `ip` is free.

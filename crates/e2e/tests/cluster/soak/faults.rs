@@ -1,11 +1,13 @@
 //! Kills and rolls, one at a time.
 
-use std::time::Instant;
+use std::net::SocketAddr;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use e2e::api::POD;
 use e2e::{Component, Exclusive};
 use fastrand::Rng;
+use tokio::{net::TcpStream, time::timeout};
 
 use super::Clock;
 
@@ -19,7 +21,7 @@ enum Fault {
 #[derive(Default)]
 pub struct Faults {
     pub count: usize,
-    /// From just before each signal to just after it.
+    /// From just before each signal until the process had closed its port.
     pub router_kills: Vec<(Instant, Instant)>,
 }
 
@@ -61,7 +63,7 @@ async fn kill(
     let from = Instant::now();
     cluster.signal(&victim, "SIGKILL").await?;
     if component == Component::Router {
-        faults.router_kills.push((from, Instant::now()));
+        faults.router_kills.push((from, port_closed(victim.address(8888)?).await));
     }
     if victim.restarts == 0 {
         cluster.restarted(&victim).await
@@ -69,4 +71,12 @@ async fn kill(
         // The kubelet would wait longer before each further restart.
         cluster.home.delete(POD, &victim.name).await
     }
+}
+
+/// A killed process ends a moment after the signal is sent, and takes connections until then.
+async fn port_closed(address: SocketAddr) -> Instant {
+    let asked = Instant::now();
+    let refused_or_reset = async { TcpStream::connect(address).await?.peek(&mut [0]).await };
+    // A connection that stays open has reached the next process, so the old one was gone already.
+    timeout(Duration::from_secs(2), refused_or_reset).await.map_or(asked, |_| Instant::now())
 }
