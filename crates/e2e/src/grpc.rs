@@ -28,17 +28,8 @@ impl Grpc {
     }
 
     /// Sends the token with every request.
-    pub fn token(self, token: &str) -> Self {
-        self.authorize("-H", token)
-    }
-
-    /// Sends the token with reflection requests only.
-    pub fn reflection_token(self, token: &str) -> Self {
-        self.authorize("-reflect-header", token)
-    }
-
-    fn authorize(mut self, flag: &str, token: &str) -> Self {
-        self.options += &format!(" {flag} authorization:Bearer{SPACE}{token}");
+    pub fn token(mut self, token: &str) -> Self {
+        self.options += &format!(" -H authorization:Bearer{SPACE}{token}");
         self
     }
 

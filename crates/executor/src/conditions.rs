@@ -74,11 +74,12 @@ fn support<'a>(status: &Status, ignored: Option<&'a Fault>) -> Option<Wanted<'a>
 }
 
 /// Names the fields that are set and have no effect.
-fn ignored(fields: &[(&str, bool)]) -> Option<Fault> {
+fn ignored(fields: &[(&str, bool)], unknown: &[String]) -> Option<Fault> {
     let names: Vec<_> = fields
         .iter()
         .filter(|(_, ignored)| *ignored)
         .map(|(field, _)| format!("spec.{field}"))
+        .chain(unknown.iter().map(|field| format!("spec.{field} (unknown)")))
         .collect();
     (!names.is_empty()).then(|| {
         Fault::new(
@@ -88,15 +89,18 @@ fn ignored(fields: &[(&str, bool)]) -> Option<Fault> {
     })
 }
 
-fn ignored_in_environment(spec: &EnvironmentSpec) -> Option<Fault> {
+fn ignored_in_environment(spec: &EnvironmentSpec, unknown: &[String]) -> Option<Fault> {
     let asks_to_share = spec.allowed_functions_per_container == FunctionsPerContainer::Infinite;
-    ignored(&[
-        ("builder", !spec.builder.image.is_empty()),
-        ("allowedFunctionsPerContainer", asks_to_share && !spec.is_shared()),
-    ])
+    ignored(
+        &[
+            ("builder", !spec.builder.image.is_empty()),
+            ("allowedFunctionsPerContainer", asks_to_share && !spec.is_shared()),
+        ],
+        unknown,
+    )
 }
 
-fn ignored_in_function(spec: &FunctionSpec) -> Option<Fault> {
+fn ignored_in_function(spec: &FunctionSpec, unknown: &[String]) -> Option<Fault> {
     let executor = spec.executor_type();
     let pooled = executor == ExecutorType::Poolmgr;
     let fields = [
@@ -106,7 +110,7 @@ fn ignored_in_function(spec: &FunctionSpec) -> Option<Fault> {
         ("onceOnly", spec.once_only && !pooled),
         ("retainPods", spec.retain_pods() > 0 && !pooled),
     ];
-    ignored(&fields)
+    ignored(&fields, unknown)
 }
 
 impl Functions {
@@ -121,11 +125,10 @@ impl Functions {
             })
             .or_else(|| resources.pool_of(environment).iter().find_map(|pod| pod.problem.clone()));
         let outcome = fault.map_or(Ok(()), Err);
-        let ignored = environment
-            .spec
-            .as_ref()
-            .ok()
-            .and_then(|runtime| ignored_in_environment(&runtime.spec));
+        let ignored =
+            environment.spec.as_ref().ok().and_then(|runtime| {
+                ignored_in_environment(&runtime.spec, &environment.unknown_fields)
+            });
         let mut wanted = vec![ready(&outcome, "functions can run in it")];
         wanted.extend(support(&environment.status, ignored.as_ref()));
         environment.set_conditions::<EnvironmentSpec>(client, &wanted).await
@@ -170,11 +173,10 @@ impl Functions {
         let outcome = self.judge(function);
         let mut wanted =
             Vec::from_iter(outcome.as_ref().map(|outcome| ready(outcome, "it can be called")));
-        let ignored = function
-            .spec
-            .as_ref()
-            .ok()
-            .and_then(|definition| ignored_in_function(&definition.spec));
+        let ignored =
+            function.spec.as_ref().ok().and_then(|definition| {
+                ignored_in_function(&definition.spec, &function.unknown_fields)
+            });
         wanted.extend(support(&function.status, ignored.as_ref()));
         function.set_conditions::<FunctionSpec>(&self.leader.client, &wanted).await
     }

@@ -10,6 +10,8 @@ use serde_json::Value;
 use crate::lenient::{self, Shallow};
 use crate::{GROUP, Invalid, VERSION};
 
+const MOST_UNKNOWN_FIELDS: usize = 5;
+const LONGEST_FIELD_PATH: usize = 100;
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
 /// The `spec` of one of Fission's kinds.
@@ -23,7 +25,12 @@ pub trait Spec:
     fn drop_empty_parts(&mut self) {}
 
     /// Reads a spec. Unlike plain deserializing, this takes `null`, `""` and `{}` as absent.
-    fn parse(mut json: Value) -> Result<Self, Invalid> {
+    fn parse(json: Value) -> Result<Self, Invalid> {
+        Self::parse_noting(json, &mut Vec::new())
+    }
+
+    /// Like [`Spec::parse`], and adds the paths of the first few unknown fields to `unknown`.
+    fn parse_noting(mut json: Value, unknown: &mut Vec<String>) -> Result<Self, Invalid> {
         lenient::remove_blanks(&mut json);
         if lenient::is_blank(&json) {
             return Ok(Self::default());
@@ -31,8 +38,18 @@ pub trait Spec:
         if !json.is_object() {
             return Err(Invalid::new("spec", "must be an object"));
         }
-        let mut spec: Self = serde_path_to_error::deserialize(json)
-            .map_err(|error| Invalid::new(format_args!("spec.{}", error.path()), error.inner()))?;
+        let mut note = |path: serde_ignored::Path| {
+            if unknown.len() < MOST_UNKNOWN_FIELDS {
+                // A `?` stands for an optional part, which is no field of its own.
+                let path = path.to_string().replace(".?", "");
+                unknown.push(path[..path.floor_char_boundary(LONGEST_FIELD_PATH)].to_owned());
+            }
+        };
+        let mut spec: Self =
+            serde_path_to_error::deserialize(serde_ignored::Deserializer::new(json, &mut note))
+                .map_err(|error| {
+                    Invalid::new(format_args!("spec.{}", error.path()), error.inner())
+                })?;
         spec.drop_empty_parts();
         Ok(spec)
     }
@@ -47,6 +64,8 @@ pub struct Object<S: Spec> {
     pub metadata: ObjectMeta,
     /// Parsed, but not validated.
     pub spec: Result<S, Invalid>,
+    /// Fields of the spec that this kind does not have, as after a typo.
+    pub unknown_fields: Vec<String>,
     /// Empty if it cannot be parsed.
     pub status: Status,
 }
@@ -56,10 +75,12 @@ impl<'de, S: Spec> Deserialize<'de> for Object<S> {
         let Value::Object(mut fields) = Shallow::DOCUMENT.deserialize(deserializer)? else {
             return Err(D::Error::custom(format_args!("a {} must be an object", S::KIND)));
         };
+        let mut unknown_fields = Vec::new();
         let mut take = |key| fields.remove(key).unwrap_or_default();
         Ok(Self {
             metadata: parse_metadata(take("metadata")).map_err(D::Error::custom)?,
-            spec: S::parse(take("spec")),
+            spec: S::parse_noting(take("spec"), &mut unknown_fields),
+            unknown_fields,
             status: Status::parse(take("status")),
         })
     }

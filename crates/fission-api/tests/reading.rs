@@ -238,3 +238,12 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_misspelt_field_is_noted_by_its_path() {
+    let podspec = json!({"containers": [{"name": "a", "envs": [1]}]});
+    let spec = json!({"poolSize": 1, "poolsize": 2, "runtime": {"image": "i", "podspec": podspec}});
+    let object: fission_api::Environment = serde_json::from_value(json!({"spec": spec})).unwrap();
+    assert_eq!(object.unknown_fields, ["poolSize", "runtime.podspec.containers.0.envs"]);
+    assert_eq!(object.spec.unwrap().pool_size, 2);
+}

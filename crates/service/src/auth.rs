@@ -40,6 +40,8 @@ type Right = (&'static str, &'static str);
 fn right_for(path: &str) -> Option<Right> {
     Some(match path {
         _ if path.starts_with("/grpc.health.v1.Health/") => return None,
+        // grpcurl needs it for a health check, and it tells only what `proto/` does.
+        _ if path.starts_with("/grpc.reflection.") => return None,
         _ if path.starts_with("/fissile.v1.Slots/") => ("create", "slots"),
         "/fissile.v1.Status/ListTenants" => ("list", "tenants"),
         "/fissile.v1.Status/WatchTenants" => ("watch", "tenants"),

@@ -1,12 +1,9 @@
 //! Settings that all servers take, as flags or environment variables.
 
-use std::str::FromStr;
-
 use anyhow::ensure;
 use clap::{Arg, Args, Parser};
 use ns_lifecycle::{
-    Discovery, InvalidSelector, LabelSelector, NamespaceList, NamespaceName, Placement,
-    RemovalStrategy, WatchScope,
+    Discovery, LabelSelector, NamespaceList, NamespaceName, Placement, RemovalStrategy, WatchScope,
 };
 use tracing_subscriber::EnvFilter;
 
@@ -21,9 +18,9 @@ pub struct Settings {
     /// The Helm release, which labels all that this install makes.
     #[arg(long, env = "FISSILE_INSTANCE", default_value = "fissile")]
     pub instance: String,
-    /// Namespaces with these labels are tenants. Empty selects none.
-    #[arg(long, env = "FISSILE_TENANT_SELECTOR", default_value = "fission.io/managed=true")]
-    tenant_selector: TenantSelector,
+    /// Namespaces with these labels are tenants, such as `fission.io/managed=true`.
+    #[arg(long, env = "FISSILE_TENANT_SELECTOR")]
+    tenant_selector: Option<LabelSelector>,
     /// A namespace that is always a tenant.
     #[arg(long, env = "FISSION_DEFAULT_NAMESPACE")]
     default_namespace: Option<NamespaceName>,
@@ -45,17 +42,6 @@ pub struct Settings {
     /// A level, or a filter such as `info,router=debug`.
     #[arg(long, env = "FISSILE_LOG", default_value = "info", value_parser = log_filter)]
     pub log: String,
-}
-
-#[derive(Clone, Debug)]
-struct TenantSelector(Option<LabelSelector>);
-
-impl FromStr for TenantSelector {
-    type Err = InvalidSelector;
-
-    fn from_str(text: &str) -> Result<Self, InvalidSelector> {
-        Some(text).filter(|text| !text.trim().is_empty()).map(str::parse).transpose().map(Self)
-    }
 }
 
 fn log_filter(text: &str) -> anyhow::Result<String> {
@@ -86,7 +72,7 @@ impl Settings {
         }
         let reserved = placement.namespaces().chain([&self.pod_namespace]);
         let discovery = Discovery::default().with_static(listed).with_reserved(reserved);
-        Ok(self.tenant_selector.0.iter().cloned().fold(discovery, Discovery::with_selector))
+        Ok(self.tenant_selector.iter().cloned().fold(discovery, Discovery::with_selector))
     }
 }
 
@@ -103,5 +89,5 @@ fn adapt_to_environment(arg: Arg) -> Arg {
     };
     let blank = std::env::var(&variable).is_ok_and(|value| value.trim().is_empty());
     let arg = arg.value_name(&*variable.leak());
-    if blank && arg.get_id() != "tenant_selector" { arg.env(None) } else { arg }
+    if blank { arg.env(None) } else { arg }
 }

@@ -48,6 +48,7 @@ pub struct Stored<T> {
     pub generation: Option<i64>,
     pub created: Timestamp,
     pub status: Status,
+    pub unknown_fields: Vec<String>,
     pub spec: Result<T, Fault>,
 }
 
@@ -57,7 +58,7 @@ impl<T> Stored<T> {
         object: Object<S>,
         digest: impl FnOnce(S, &str, &ObjectMeta) -> Result<T, Fault>,
     ) -> Self {
-        let Object { metadata, spec, status } = object;
+        let Object { metadata, spec, status, unknown_fields } = object;
         let namespace: Arc<str> = metadata.namespace.as_deref().unwrap_or_default().into();
         Self {
             spec: spec.map_err(Fault::from).and_then(|spec| digest(spec, &namespace, &metadata)),
@@ -68,6 +69,7 @@ impl<T> Stored<T> {
             generation: metadata.generation,
             created: metadata.creation_timestamp.map(|time| time.0).unwrap_or_default(),
             status,
+            unknown_fields,
         }
     }
 

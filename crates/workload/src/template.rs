@@ -305,6 +305,11 @@ fn each_second() -> Probe {
     Probe { period_seconds: Some(1), timeout_seconds: Some(5), ..Probe::default() }
 }
 
+/// The grace period of a pool pod whose Environment sets none.
+pub fn default_pool_grace_seconds() -> i64 {
+    seconds(drain_time(None))
+}
+
 /// A pool pod may come to hold any function, so it allows for the default time limit.
 fn drain_time(function: Option<&FunctionSpec>) -> Duration {
     function

@@ -6,7 +6,7 @@ use fission_api::labels;
 use serde_json::{Value, json};
 use slots::{FunctionKey, Ledger, PodId, StartId};
 use tokio_util::sync::{CancellationToken, DropGuard};
-use workload::FunctionPod;
+use workload::{FunctionPod, template::default_pool_grace_seconds};
 
 use super::{
     entry::{Done, Known, Surroundings},
@@ -109,8 +109,10 @@ impl PoolPods {
 
     pub fn delete(&mut self, pod: &PodId, key: &FunctionKey, at: &mut Surroundings) {
         let Some((pod, cancelled)) = self.begin_write(pod) else { return };
-        let haste =
-            if at.presence == Some(Presence::Evicted) { Haste::Quick } else { Haste::Graceful };
+        // The default grace period is time for calls to end, which they have.
+        let needs_none = at.presence == Some(Presence::Evicted)
+            || pod.grace_seconds == default_pool_grace_seconds();
+        let haste = if needs_none { Haste::Quick } else { Haste::Graceful };
         let job = async move |leader: Arc<_>| {
             jobs::persist(|| jobs::delete_pod(&leader, &pod, haste)).await
         };

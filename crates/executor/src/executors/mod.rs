@@ -81,10 +81,12 @@ impl<E: Executor> Part<E> {
     async fn converge(&self, scope: &Scope, plan: Plan) -> anyhow::Result<()> {
         let (Leader { resources, client, outcomes, .. }, tenant) =
             (&*self.leader, scope.namespace());
+        // First, since a grace period cannot be cut short once a deleted Deployment has begun it.
+        self.sweep(scope, &plan).await?;
         self.prune(scope, &resources.autoscalers, &plan).await?;
         self.prune(scope, &resources.deployments, &plan).await?;
         self.prune(scope, &resources.services, &plan).await?;
-        self.sweep(scope, &plan).await?;
+
         let (mut refusals, mut result) = (Vec::new(), Ok(()));
         for Wanted { uid, deployment, service, autoscaler } in plan.wanted {
             let writing = async {

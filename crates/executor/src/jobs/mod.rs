@@ -49,7 +49,7 @@ impl Setback {
 pub enum Haste {
     /// The pod has its own grace period.
     Graceful,
-    /// The pod never ran a function, or its tenant is leaving and its calls have ended.
+    /// It runs no call, and nobody has asked for time to shut down.
     Quick,
 }
 

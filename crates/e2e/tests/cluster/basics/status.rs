@@ -110,7 +110,7 @@ async fn status_needs_a_token_with_rights_and_health_needs_none() -> Result<()> 
             eventually("the binding to apply", async || with_token.tenant(&tenant.name).await);
         ensure_eq!(status.await?["namespace"], tenant.name);
 
-        let anonymous = client().await?.reflection_token(&good);
+        let anonymous = client().await?;
         let health = anonymous.call("grpc.health.v1.Health/Check", json!({})).await?;
         ensure_eq!(health["status"], "SERVING");
         for method in ["GetTenant", "ListTenants", "WatchTenants"] {

@@ -8,6 +8,8 @@ use e2e::{Cluster, Component, DELAY_LOAD, HeldCall, Namespace, ensure_eq, eventu
 use serde_json::{Value, json};
 use tokio::task::JoinSet;
 
+const SKIPPED_ADDRESSES: u32 = 8;
+
 #[tokio::test]
 #[ignore = "needs a cluster"]
 async fn r4_a_force_deleted_pod_fails_only_calls_in_flight_and_its_ip_carries_no_old_traffic()
@@ -32,9 +34,11 @@ async fn r4_a_force_deleted_pod_fails_only_calls_in_flight_and_its_ip_carries_no
     let dead = Instant::now();
     ensure!(function.heals().await?.pod != pod.name, "the deleted pod answered");
 
-    hand_out_next(&b, ip).await?;
+    hand_out_next(&b, "rewind", ip).await?;
     neighbour.check().await?;
     ensure_eq!(neighbour.pod().await?.ip, pod.ip);
+    // Later pods announce nothing, so they must not get the addresses that were just in use.
+    hand_out_next(&b, "skip", Ipv4Addr::from_bits(ip.to_bits() + SKIPPED_ADDRESSES)).await?;
     traffic.flows(30).await?;
 
     let report = traffic.stop().await?;
@@ -58,8 +62,8 @@ fn announcing_environment() -> Value {
     json!({"runtime": {"image": "localhost/fissile/test-runtime:dev", "podspec": {"containers": [], "initContainers": [announce]}}})
 }
 
-/// The test cluster hands out addresses in turn. This winds it back, once `ip` is free.
-async fn hand_out_next(namespace: &Namespace<'_>, ip: Ipv4Addr) -> Result<()> {
+/// The test cluster hands out addresses in turn. This makes it `ip`'s turn, once that is free.
+async fn hand_out_next(namespace: &Namespace<'_>, pod: &str, ip: Ipv4Addr) -> Result<()> {
     let previous = Ipv4Addr::from_bits(ip.to_bits() - 1);
     let script = format!(
         "while [ -e /ips/{ip} ]; do sleep 0.1; done; printf {previous} >/ips/last_reserved_ip.0"
@@ -69,15 +73,15 @@ async fn hand_out_next(namespace: &Namespace<'_>, ip: Ipv4Addr) -> Result<()> {
         "hostNetwork": true,
         "volumes": [{"name": "ips", "hostPath": {"path": "/var/lib/cni/networks/pods"}}],
         "containers": [{
-            "name": "rewind",
+            "name": "turn",
             "image": "localhost/busybox:1",
             "command": ["sh", "-c", script],
             "volumeMounts": [{"name": "ips", "mountPath": "/ips"}],
         }],
     });
-    namespace.apply(POD, "rewind", json!({"spec": spec})).await?;
+    namespace.apply(POD, pod, json!({"spec": spec})).await?;
     eventually("the address to be free and next in turn", async || {
-        let status = &namespace.get(POD, "rewind").await?["status"];
+        let status = &namespace.get(POD, pod).await?["status"];
         ensure!(status["containerStatuses"][0]["state"]["terminated"]["exitCode"] == 0, "{status}");
         Ok(())
     })

@@ -112,3 +112,15 @@ async fn track_only_leaves_cluster_objects_and_nothing_in_the_processes() -> Res
     ensure_eq!(function.check().await?.pod, pod.name);
     Ok(())
 }
+
+#[tokio::test]
+#[ignore = "needs a cluster"]
+async fn without_a_selector_labelled_tenants_leave() -> Result<()> {
+    let cluster = Cluster::exclusive().await?;
+    let tenant = cluster.tenant("unselected").await?;
+    tenant.function("f").warm().await?;
+
+    cluster.upgrade(json!({"tenantSelector": ""})).await?;
+    cluster.settled().await?;
+    tenant.offboarded().await
+}
