@@ -55,6 +55,9 @@ impl Supply {
     pub fn serving(&self, function: &FunctionKey) -> Vec<Arc<FunctionPod>> {
         let mut pods = self.pods.list(self.placement.function_namespace(&function.namespace));
         pods.retain(|pod| pod.is_for(function) && pod.is_serving());
+        if pods.iter().any(|pod| !pod.on_lost_node) {
+            pods.retain(|pod| !pod.on_lost_node);
+        }
         pods
     }
 

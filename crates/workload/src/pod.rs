@@ -47,6 +47,9 @@ pub struct FunctionPod {
     pub started: bool,
     /// Every container but the fetcher is ready.
     pub healthy: bool,
+    /// Its node has fallen silent. That is often over soon, as after an outage of the API server, so
+    /// it is a reason to prefer other pods and none to delete this one.
+    pub on_lost_node: bool,
     pub terminating: bool,
     pub grace_seconds: i64,
     pub restarts: i32,
@@ -98,8 +101,7 @@ impl FunctionPod {
         let runs = |status: &ContainerStatus| {
             status.state.as_ref().is_some_and(|state| state.running.is_some())
         };
-        let started =
-            !terminating && address.is_some() && main.is_some_and(runs) && !is_on_lost_node(pod);
+        let started = !terminating && address.is_some() && main.is_some_and(runs);
         let spec_grace = pod.spec.as_ref().and_then(|spec| spec.termination_grace_period_seconds);
         Self {
             name: pod.name_any().into(),
@@ -117,6 +119,7 @@ impl FunctionPod {
             started,
             healthy: started
                 && statuses.iter().all(|status| status.ready || status.name == FETCHER),
+            on_lost_node: is_on_lost_node(pod),
             terminating,
             grace_seconds: pod
                 .metadata
@@ -249,7 +252,9 @@ mod tests {
                 "annotations": { marks::MAIN_CONTAINER: "main", marks::LOADED_AT_RESTART: "0" },
             },
             "spec": { "containers": [] },
-            "status": { "podIP": "10.0.0.1", "containerStatuses": [
+            "status": { "podIP": "10.0.0.1", "conditions": [
+                { "type": "ContainersReady", "status": "True" }, { "type": "Ready", "status": "False" },
+            ], "containerStatuses": [
                 { "name": "main", "ready": true, "restartCount": restarts, "state": { "running": {} } },
                 { "name": "fetcher", "ready": false, "restartCount": 7 },
             ] },
@@ -261,6 +266,11 @@ mod tests {
     fn a_pod_with_another_tenants_labels_is_for_no_function() {
         assert_eq!(pod("a", 0).functions().count(), 1);
         assert_eq!(pod("b", 0).functions().count(), 0);
+    }
+
+    #[test]
+    fn a_pod_on_a_silent_node_goes_on_serving() {
+        assert!(pod("a", 0).on_lost_node && pod("a", 0).is_serving());
     }
 
     #[test]

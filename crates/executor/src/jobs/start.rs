@@ -96,7 +96,7 @@ async fn claim(leader: &Leader, recipe: &Recipe, code: &Code) -> Result<Reservat
     let mut tried = Vec::new();
     while tried.len() < MOST_CLAIMS {
         let mut warm = leader.resources.pool_of(&code.environment);
-        warm.retain(|pod| !tried.contains(&pod.resource_version));
+        warm.retain(|pod| !pod.on_lost_node && !tried.contains(&pod.resource_version));
         warm.sort_by_key(|pod| (pod.problem.is_some(), !pod.started, pod.created));
         let reserve = |pod: Arc<FunctionPod>| {
             Some((leader.reservations.reserve(&pod.namespace, &pod.name)?, pod))
