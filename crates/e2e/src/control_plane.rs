@@ -9,7 +9,8 @@ use anyhow::{Context, Result, ensure};
 use crate::api::{Api, DEPLOYMENT, LEASE, SERVICE, text};
 use crate::{Answer, Call, Cluster, Pod, eventually, within};
 
-const ROLLOUT: Duration = Duration::from_secs(120);
+/// After an outage of the API server, the kubelet may take a minute over each step.
+const ROLLOUT: Duration = Duration::from_secs(240);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Component {
