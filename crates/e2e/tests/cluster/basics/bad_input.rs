@@ -112,10 +112,15 @@ async fn start_copy(
     let deployment = cluster.home.get(DEPLOYMENT, component.name()).await?;
     let pod = &deployment["spec"]["template"]["spec"];
     let mut container = pod["containers"][0].clone();
-    let changes = [(variable, value), ("FISSILE_SIGNING_KEY", &"k".repeat(32))];
+
     let mut env = items(&container["env"]).to_vec();
-    env.retain(|setting| changes.iter().all(|(name, _)| setting["name"] != *name));
-    env.extend(changes.map(|(name, value)| json!({"name": name, "value": value})));
+    env.retain(|setting| setting["name"] != variable);
+    env.push(json!({"name": variable, "value": value}));
+    // The install's Secrets are not in this namespace.
+    for setting in env.iter_mut().filter(|setting| setting["valueFrom"]["secretKeyRef"].is_object())
+    {
+        *setting = json!({"name": setting["name"], "value": "k".repeat(32)});
+    }
     container["env"] = Value::from(env);
     let spec =
         json!({"restartPolicy": "Never", "containers": [container], "volumes": pod["volumes"]});
