@@ -47,6 +47,7 @@ impl NamespaceSubscriber for Welcome {
         }
         let data = Some([("greeting".into(), greeting)].into());
         let mut wanted = ConfigMap { data, ..ConfigMap::default() };
+        wanted.metadata.name = Some(NAME.into());
         wanted.labels_mut().insert("example.com/made-by".into(), NAME.into());
         let api = Api::<ConfigMap>::namespaced(self.client.clone(), namespace);
         api.patch(NAME, &PatchParams::apply(NAME).force(), &Patch::Apply(wanted)).await?;
