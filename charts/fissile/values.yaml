@@ -16,6 +16,21 @@ watchScope: cluster
 # When a tenant leaves, dispatch-remove deletes what Fissile made there and track-only leaves it.
 removalStrategy: dispatch-remove
 
+# What each tenant may use; see docs/limits.md. A limit may be `off`. Changes need no restart.
+tenantDefaults:
+  # These two count on each router.
+  callsInFlight: 2000
+  queuedCalls: 1500
+  pods: 500
+  parallelBuilds: 4
+  routes: 5000
+  storedBytes: 10Gi
+  # A pool that is unused for this long goes to zero.
+  sleepAfter: 30m
+  suspended: false
+# Overrides by namespace, and hosts, as in `team-a: {pods: 20, hosts: [api.example.com]}`.
+tenants: {}
+
 # Installs the CRDs that are missing and upgrades those that this release made. Fission's own stay
 # as they are, and none is ever deleted. Tools that render with `helm template` cannot see what
 # exists: there, turn this off to keep Fission's.
@@ -61,6 +76,10 @@ router:
   serviceType: ClusterIP
   # How long a stopping router waits for calls in flight.
   drainSeconds: 120
+  # Gives each tenant the host <namespace>.<tenantDomain>, on which only its triggers match.
+  tenantDomain: ""
+  # Whether hosts that belong to no tenant serve every tenant's triggers, as in Fission.
+  sharedRoutes: true
   resources:
     requests: {cpu: 100m, memory: 64Mi}
   nodeSelector: {}

@@ -64,6 +64,14 @@
   verbs: [bind]
 {{- end }}
 
+{{/* In the install's namespace: the rights to follow the operator's settings for tenants. */}}
+{{- define "fissile.tenantSettingsRules" -}}
+- apiGroups: [""]
+  resources: [configmaps]
+  resourceNames: [fissile-tenants, fissile-tenants-accepted]
+  verbs: [list, watch]
+{{- end }}
+
 {{/* The resources of fissile.io are never stored. gRPC checks them with a SubjectAccessReview. */}}
 {{- define "fissile.statusRules" -}}
 - apiGroups: [fissile.io]

@@ -4,6 +4,7 @@
 FISSILE_INSTANCE: {{ .Release.Name | quote }}
 FISSILE_LOG: {{ .Values.logLevel | quote }}
 FISSILE_REMOVAL_STRATEGY: {{ .Values.removalStrategy }}
+FISSILE_TENANT_DOMAIN: {{ .Values.router.tenantDomain | quote }}
 FISSILE_TENANT_SELECTOR: {{ .Values.tenantSelector | quote }}
 FISSILE_WATCH_SCOPE: {{ .Values.watchScope }}
 FISSION_BUILDER_NAMESPACE: {{ include "fissile.names" (list .Values.builderNamespace) | quote }}
@@ -32,6 +33,7 @@ FISSILE_DRAIN_SECONDS: {{ int .Values.router.drainSeconds | quote }}
 FISSILE_ALLOWED_ANNOTATIONS: {{ join "," .Values.ingress.allowedAnnotations | quote }}
 FISSILE_ALLOWED_TLS_SECRETS: {{ join "," .Values.ingress.allowedTLSSecrets | quote }}
 FISSILE_INGRESS_CLASS: {{ .Values.ingress.className | quote }}
+FISSILE_SHARED_ROUTES: {{ .Values.router.sharedRoutes | quote }}
 FISSILE_INTERNAL_AUTH: {{ .Values.internalAuth.enabled | quote }}
 GATEWAY_API_ENABLED: {{ .Values.gatewayAPI.enabled | quote }}
 GATEWAY_DEFAULT_PARENTREF: {{ .Values.gatewayAPI.defaultParentRef | quote }}

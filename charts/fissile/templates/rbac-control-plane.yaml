@@ -40,6 +40,13 @@ rules:
     resources: [pods]
     verbs: [list, watch]
   {{- include "fissile.statusRules" $ | nindent 2 }}
+  {{- include "fissile.tenantSettingsRules" $ | nindent 2 }}
+  {{- if eq $component "executor" }}
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [fissile-tenants-accepted]
+    verbs: [patch]
+  {{- end }}
   {{- if eq $component "router" }}
   - apiGroups: [fissile.io]
     resources: [slots]

@@ -20,6 +20,7 @@ mod install;
 mod metrics;
 mod namespace;
 mod pod;
+mod policy;
 mod traffic;
 mod wait;
 mod witness;

@@ -44,14 +44,16 @@ pub(crate) async fn serve(mut listener: TcpListener, server: Server) {
     }
 }
 
-/// A stale watch is named but does not make the server unready: it still serves from its cache.
+/// A stale watch or a bad edit of the settings is named, but the server is ready: it still serves.
 fn describe(server: &Server) -> (StatusCode, String) {
     let blockers = server.readiness.blockers().borrow().clone();
     let status = if blockers.is_empty() { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE };
     let verdict = blockers.is_empty().then(|| "ok\n".to_owned());
     let blocked = blockers.iter().map(|blocker| format!("not ready: {blocker}\n"));
     let stale = server.watches.stale().into_iter().map(|watch| format!("stale: {watch}\n"));
-    (status, verdict.into_iter().chain(blocked).chain(stale).collect())
+    let book = server.policies.book();
+    let rejected = book.rejections().iter().map(|rejection| format!("rejected: {rejection}\n"));
+    (status, verdict.into_iter().chain(blocked).chain(stale).chain(rejected).collect())
 }
 
 async fn metrics(State(server): State<Server>) -> Response {

@@ -7,6 +7,7 @@ mod election;
 mod grpc;
 mod metrics;
 mod peers;
+pub mod policy;
 mod readiness;
 mod server;
 pub mod settings;

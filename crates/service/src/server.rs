@@ -18,8 +18,8 @@ use tonic::service::Routes;
 use tracing_subscriber::EnvFilter;
 
 use crate::{
-    Blocker, Component, Election, Metrics, Peers, admin, client, grpc, readiness::Readiness,
-    settings::Settings, tenant_condition,
+    Blocker, Component, Election, Metrics, Peers, admin, client, grpc, policy::Policies,
+    readiness::Readiness, settings::Settings, tenant_condition,
 };
 
 /// More threads than this cost memory on a large node, and the control plane has no use for them.
@@ -36,6 +36,8 @@ pub struct Server {
     pub peers: Peers,
     pub election: Election,
     pub metrics: Metrics,
+    /// Loaded before any subscriber is called.
+    pub policies: Policies,
     /// Cancelled by the first SIGTERM or SIGINT. A second ends the process at once.
     pub shutdown: CancellationToken,
     pub(crate) readiness: Readiness,
@@ -77,7 +79,11 @@ impl Server {
         let manager = NamespaceManager::new(&watches, discovery, lifecycle);
         let metrics = Metrics::default();
         metrics.add_common(&watches, &manager);
+        let policies =
+            Policies::watch(&watches, &settings.pod_namespace, settings.tenant_domain.as_deref());
+        policies.add_metrics(&metrics);
         Ok(Self {
+            policies,
             placement: Arc::new(settings.placement()),
             peers: Peers::watch(&watches, &settings, component),
             election: Election::new(&watches, &settings, component),
@@ -108,6 +114,7 @@ impl Server {
     /// Resolves once the caches are full and every tenant found at start is active or has failed.
     pub async fn warmed_up(&self) {
         self.watches.listed().await;
+        self.policies.loaded().await;
         self.manager.bootstrapped().await;
     }
 
@@ -123,8 +130,11 @@ impl Server {
             (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
         let (admin_port, grpc_port) =
             (Self::listen(admin::PORT).await?, Self::listen(grpc::PORT).await?);
-        let manager = self.manager.clone();
-        let lifecycle = AbortOnDropHandle::new(tokio::spawn(async move { manager.run().await }));
+        let (manager, policies) = (self.manager.clone(), self.policies.clone());
+        let lifecycle = AbortOnDropHandle::new(tokio::spawn(async move {
+            policies.loaded().await;
+            manager.run().await
+        }));
         let admin = AbortOnDropHandle::new(tokio::spawn(admin::serve(admin_port, self.clone())));
         let signals = async {
             let mut next =
@@ -141,8 +151,10 @@ impl Server {
             tracing::info!(version = env!("CARGO_PKG_VERSION"), "caches are full");
             std::future::pending().await
         };
+        let recording = self.policies.record(self.client.clone(), self.election.is_leader());
         tokio::select! {
             result = work => result,
+            never = recording, if self.peers.own().component == Component::Executor => match never {},
             () = signals => bail!("stopped by a second signal"),
             result = grpc::serve(grpc_port, self, routes) => result.context("the gRPC server ended"),
             result = lifecycle => bail!("the lifecycle ended: {result:?}"),

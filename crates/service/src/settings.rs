@@ -33,6 +33,9 @@ pub struct Settings {
     /// Where the builder pods of the namespace `default` run.
     #[arg(long, env = "FISSION_BUILDER_NAMESPACE")]
     builder_namespace: Option<NamespaceName>,
+    /// Gives each tenant the host `<namespace>.<this domain>`.
+    #[arg(long, env = "FISSILE_TENANT_DOMAIN", value_parser = crate::policy::host_name)]
+    pub tenant_domain: Option<String>,
     /// `cluster` for one watch per kind, `namespace` for one per kind and tenant.
     #[arg(long, env = "FISSILE_WATCH_SCOPE", default_value = "cluster")]
     pub watch_scope: WatchScope,

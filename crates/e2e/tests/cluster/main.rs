@@ -15,6 +15,7 @@ mod basics {
     mod routes;
     mod status;
     mod streams;
+    mod tenant_settings;
     mod tenants;
     mod timers;
 }

@@ -42,6 +42,7 @@ pub(super) struct Feed<K, T> {
     /// The part of the store that this feed fills: one namespace, or all.
     pub within: Option<Arc<str>>,
     pub labels: Option<String>,
+    pub fields: Option<String>,
     pub project: Arc<dyn Fn(K) -> T + Send + Sync>,
     pub store: Arc<Store<T>>,
     pub health: watch::Sender<Health>,
@@ -113,6 +114,7 @@ where
         };
         let mut params = WatchParams::default().timeout(fastrand::u32(WATCH_SECONDS));
         params.label_selector.clone_from(&self.labels);
+        params.field_selector.clone_from(&self.fields);
         let from = version.clone();
         let mut events = pin!(timeout(REQUEST_TIMEOUT, self.api.watch(&params, &from)).await??);
         // A refusal arrives as the stream's first item, so a watch is good only once that is past.
@@ -148,6 +150,7 @@ where
     async fn list(&self) -> Result<String, Fault> {
         let mut params = ListParams::default().limit(PAGE_SIZE);
         params.label_selector.clone_from(&self.labels);
+        params.field_selector.clone_from(&self.fields);
         let mut listed = Vec::new();
         loop {
             let page = timeout(REQUEST_TIMEOUT, self.api.list(&params)).await??;

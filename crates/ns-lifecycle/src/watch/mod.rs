@@ -78,7 +78,8 @@ impl Watches {
         let start = Box::new(move |namespace: Arc<str>, health| {
             let api = Api::namespaced(client.clone(), &namespace);
             let (labels, project, store) = (labels.clone(), project.clone(), shared.clone());
-            Feed { api, within: Some(namespace), labels, project, store, health }.run().boxed()
+            let within = Some(namespace);
+            Feed { api, within, labels, fields: None, project, store, health }.run().boxed()
         });
         self.register::<K, T>(store, Feeds::PerNamespace { start, running: Arc::default() })
     }
@@ -94,11 +95,46 @@ impl Watches {
         K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static,
         T: PartialEq + Send + Sync + 'static,
     {
+        self.watch_selected(api, labels, None, project)
+    }
+
+    /// Watches one object, which takes rights on that name only.
+    pub fn watch_one<K, T>(
+        &self,
+        api: Api<K>,
+        name: &str,
+        project: impl Fn(K) -> T + Send + Sync + 'static,
+    ) -> Cache<T>
+    where
+        K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static,
+        T: PartialEq + Send + Sync + 'static,
+    {
+        self.watch_selected(api, None, Some(format!("metadata.name={name}")), project)
+    }
+
+    fn watch_selected<K, T>(
+        &self,
+        api: Api<K>,
+        labels: Option<&str>,
+        fields: Option<String>,
+        project: impl Fn(K) -> T + Send + Sync + 'static,
+    ) -> Cache<T>
+    where
+        K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static,
+        T: PartialEq + Send + Sync + 'static,
+    {
         let store = Arc::<Store<T>>::default();
         let (sender, health) = watch::channel(Health::default());
         let (labels, project) = (labels.map(str::to_owned), Arc::new(project));
-        let feed =
-            Feed { api, within: None, labels, project, store: store.clone(), health: sender };
+        let feed = Feed {
+            api,
+            within: None,
+            labels,
+            fields,
+            project,
+            store: store.clone(),
+            health: sender,
+        };
         let task = AbortOnDropHandle::new(tokio::spawn(feed.run()));
         self.register::<K, T>(store, Feeds::One(RunningFeed { health, _task: task }))
     }

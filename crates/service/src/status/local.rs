@@ -5,7 +5,10 @@ use ns_lifecycle::{PartState, PartStatus};
 use rpc::v1::{Part, Phase, Replica, Role, Synced, Tenant, part::State, tenant_event::Event};
 use tokio::sync::mpsc::{Sender, error::SendError};
 
-use crate::Server;
+use crate::{Server, policy::PolicyBook};
+
+/// More would swell every tenant's status. The health page has them all.
+const MOST_REJECTIONS: usize = 5;
 
 pub(super) fn role(server: &Server) -> Role {
     if *server.election.is_leader().borrow() { Role::Leader } else { Role::Standby }
@@ -19,6 +22,8 @@ pub(super) fn tenant(server: &Server, name: &str) -> Option<Tenant> {
     let own = server.peers.own();
     let parts: Vec<_> = status.parts.iter().map(part).collect();
     let failed = parts.iter().find(|part| !part.last_error.is_empty());
+    let (suspended, rejected_settings) = standing(&server.policies.book(), name);
+    let reached = server.policies.limits_reached().borrow().get(name).cloned();
     let replica = Replica {
         component: own.component.name().to_owned(),
         pod: own.pod.to_string(),
@@ -29,8 +34,17 @@ pub(super) fn tenant(server: &Server, name: &str) -> Option<Tenant> {
             .map(|part| format!("{}: {}", part.name, part.last_error))
             .unwrap_or_default(),
         parts,
+        limits_reached: reached.into_iter().flatten().map(|limit| limit.to_string()).collect(),
+        suspended,
+        rejected_settings,
     };
     Some(Tenant { namespace: name.to_owned(), replicas: vec![replica] })
+}
+
+/// Whether a tenant is suspended, and the bad edits that may bear on it.
+fn standing(book: &PolicyBook, name: &str) -> (bool, Vec<String>) {
+    let rejected = book.rejections().iter().filter(|rejection| rejection.concerns(name));
+    (book.of(name).suspended, rejected.take(MOST_REJECTIONS).map(ToString::to_string).collect())
 }
 
 pub(super) async fn send_changes(
@@ -42,6 +56,8 @@ pub(super) async fn send_changes(
     };
     server.manager.namespaces().listed().await;
     let (mut changes, mut is_leader) = (server.manager.changes(), server.election.is_leader());
+    let (mut edits, mut limits) = (server.policies.changes(), server.policies.limits_reached());
+    let (mut book, mut reached) = (server.policies.book(), limits.borrow().clone());
     loop {
         is_leader.mark_unchanged();
         let role = role(&server).into();
@@ -54,6 +70,22 @@ pub(super) async fn send_changes(
                 biased;
                 Ok(()) = is_leader.changed() => break,
                 name = changes.next() => events.send(event(&name)).await?,
+                Ok(()) = edits.changed() => {
+                    let before = std::mem::replace(&mut book, server.policies.book());
+                    for name in server.manager.names() {
+                        if standing(&before, &name) != standing(&book, &name) {
+                            events.send(event(&name)).await?;
+                        }
+                    }
+                }
+                Ok(()) = limits.changed() => {
+                    let before = std::mem::replace(&mut reached, limits.borrow().clone());
+                    for name in before.keys().chain(reached.keys()) {
+                        if before.get(name) != reached.get(name) {
+                            events.send(event(name)).await?;
+                        }
+                    }
+                }
             }
         }
     }
