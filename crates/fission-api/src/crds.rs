@@ -15,6 +15,7 @@ use crate::{
 pub(crate) type Opaque = Map<String, Value>;
 
 const KEEP_UNKNOWN: &str = "x-kubernetes-preserve-unknown-fields";
+const AGE: [&str; 3] = ["Age", "date", ".metadata.creationTimestamp"];
 const HEADER: &str =
     "# Generated from crates/fission-api by `UPDATE_CRDS=1 cargo test -p fission-api`.\n";
 
@@ -121,27 +122,43 @@ fn crd<S: Spec + JsonSchema>(short: &[&str], columns: &[[&str; 3]], status: Valu
     let common = [
         ["Ready", "string", r#".status.conditions[?(@.type=="Ready")].status"#],
         ["Reason", "string", r#".status.conditions[?(@.type=="Ready")].reason"#],
-        ["Age", "date", ".metadata.creationTimestamp"],
+        AGE,
     ];
+    let columns = [columns, &common].concat();
+    definition([S::KIND, S::PLURAL], short, &columns, schema_of::<S>(), status)
+}
+
+/// A kind that Fission's CLI lists, and so cannot work without, and that nothing here runs.
+fn stored_only(kind: &str, plural: &str) -> Value {
+    let description = format!("A {kind} of Fission's. Fissile stores it, and does not run it.");
+    let spec = json!({"type": "object", "description": description, KEEP_UNKNOWN: true});
+    definition([kind, plural], &[], &[AGE], spec, status_schema())
+}
+
+fn definition(
+    [kind, plural]: [&str; 2],
+    short: &[&str],
+    columns: &[[&str; 3]],
+    spec: Value,
+    status: Value,
+) -> Value {
     let columns: Vec<_> = columns
         .iter()
-        .chain(&common)
         .map(|[name, type_, path]| json!({"name": name, "type": type_, "jsonPath": path}))
         .collect();
     let mut names = json!({
-        "kind": S::KIND,
-        "listKind": format!("{}List", S::KIND),
-        "plural": S::PLURAL,
-        "singular": S::KIND.to_lowercase(),
+        "kind": kind,
+        "listKind": format!("{kind}List"),
+        "plural": plural,
+        "singular": kind.to_lowercase(),
     });
     if !short.is_empty() {
         names["shortNames"] = json!(short);
     }
-    let spec = schema_of::<S>();
     json!({
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
-        "metadata": {"name": format!("{}.{GROUP}", S::PLURAL)},
+        "metadata": {"name": format!("{plural}.{GROUP}")},
         "spec": {
             "group": GROUP,
             "scope": "Namespaced",
@@ -170,7 +187,7 @@ fn crd<S: Spec + JsonSchema>(short: &[&str], columns: &[[&str; 3]], status: Valu
     })
 }
 
-fn all() -> [Value; 5] {
+fn all() -> [Value; 8] {
     let environment = ["Environment", "string", ".spec.environment.name"];
     [
         crd::<EnvironmentSpec>(
@@ -203,6 +220,9 @@ fn all() -> [Value; 5] {
             ],
             status_schema(),
         ),
+        stored_only("CanaryConfig", "canaryconfigs"),
+        stored_only("KubernetesWatchTrigger", "kuberneteswatchtriggers"),
+        stored_only("MessageQueueTrigger", "messagequeuetriggers"),
     ]
 }
 

@@ -18,6 +18,7 @@ mod basics {
     mod tenant_settings;
     mod tenants;
     mod timers;
+    mod unsupported_kinds;
 }
 
 /// These disturb or measure the default install, one at a time.

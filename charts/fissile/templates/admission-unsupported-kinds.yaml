@@ -1,0 +1,31 @@
+{{- if dig "admissionPolicies" "enabled" true .Values.AsMap }}
+{{- $name := print .Release.Name "-unsupported-kinds" }}
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: {{ $name }}
+  labels:
+    {{- include "fissile.labels" . | nindent 4 }}
+spec:
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [fission.io]
+        apiVersions: [v1]
+        operations: [CREATE, UPDATE]
+        resources: [canaryconfigs, kuberneteswatchtriggers, messagequeuetriggers]
+  validations:
+    - expression: "false"
+      messageExpression: >-
+        'Fissile does not run the kind ' + request.kind.kind + ': this one is stored, and has no effect'
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: {{ $name }}
+  labels:
+    {{- include "fissile.labels" . | nindent 4 }}
+spec:
+  policyName: {{ $name }}
+  # A refusal would stop `fission spec apply` halfway through a project that holds one of these.
+  validationActions: [Warn]
+{{- end }}

@@ -1,0 +1,36 @@
+use anyhow::{Result, ensure};
+use e2e::command::{run, run_with_input};
+use e2e::{Cluster, ensure_eq, eventually};
+use serde_json::{Value, json};
+
+#[tokio::test]
+#[ignore = "needs a cluster"]
+async fn kinds_that_do_not_run_are_stored_with_a_warning() -> Result<()> {
+    let cluster = Cluster::shared().await?;
+    let tenant = cluster.tenant("unsupported").await?;
+    let kubectl = format!("kubectl --namespace {}", tenant.name);
+    let function = json!({"type": "name", "name": "f"});
+    let watch = json!({"namespace": tenant.name, "type": "POD", "functionref": function});
+    for (kind, spec) in [
+        ("CanaryConfig", json!({"trigger": "t", "newfunction": "g", "oldfunction": "f"})),
+        ("KubernetesWatchTrigger", watch),
+        ("MessageQueueTrigger", json!({"topic": "orders", "functionref": function})),
+    ] {
+        let metadata = json!({"name": "x"});
+        let object = json!({"apiVersion": "fission.io/v1", "kind": kind, "metadata": metadata, "spec": spec});
+        let object = object.to_string();
+        eventually("the policy to warn", async || {
+            let line =
+                format!("{kubectl} apply --dry-run=server --warnings-as-errors --filename -");
+            let outcome = format!("{:?}", run_with_input(&line, &object).await);
+            ensure!(outcome.contains(&format!("does not run the kind {kind}:")), "{outcome}");
+            Ok(())
+        })
+        .await?;
+
+        run_with_input(&format!("{kubectl} apply --filename -"), &object).await?;
+        let stored = run(&format!("{kubectl} get {kind} x --output json")).await?;
+        ensure_eq!(serde_json::from_str::<Value>(&stored)?["spec"], spec);
+    }
+    Ok(())
+}
