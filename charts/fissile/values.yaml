@@ -39,7 +39,7 @@ installCRDs: true
 # Images
 
 image:
-  # Holds the images executor, router, buildermgr and fetcher.
+  # Holds the images executor, router, buildermgr, storagesvc and fetcher.
   registry: localhost/fissile
   # Empty: the chart's appVersion.
   tag: ""
@@ -95,6 +95,60 @@ buildermgr:
   tolerations: []
   affinity: {}
 
+# Archives
+
+storagesvc:
+  # More than one needs S3.
+  replicas: 1
+  maxArchiveBytes: 1073741824
+  # Deletes the archives that no Package in any namespace refers to.
+  archivePruner:
+    enabled: true
+    # The pause between runs. Both take minutes, or a time such as 90s or 24h.
+    interval: 60
+    # How long an archive must stay unused. Each restart of storagesvc starts it again.
+    gracePeriod: 24h
+    # With watchScope=namespace nothing is pruned unless this lets storagesvc list all Packages.
+    allowClusterWideList: false
+  # Fission's user and group, so that its volume stays writable. Turn this off where the platform
+  # assigns them.
+  securityContext:
+    enabled: true
+    runAsUser: 10001
+    runAsGroup: 10001
+    fsGroup: 10001
+    fsGroupChangePolicy: OnRootMismatch
+  # Empty: Recreate on a volume, and RollingUpdate on S3.
+  deploymentStrategy: {}
+  resources:
+    requests: {cpu: 10m, memory: 32Mi}
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+
+persistence:
+  # false: archives are lost with storagesvc's pod.
+  enabled: true
+  # local, for a volume, or s3.
+  storageType: local
+  # Empty: the claim fission-storage-pvc, which the chart makes if it is missing and never deletes.
+  existingClaim: ""
+  # Empty: the cluster's default class. "-": no class, for a volume that was made by hand.
+  storageClass: ""
+  accessMode: ReadWriteOnce
+  size: 8Gi
+  s3:
+    # It must exist. No other install may use the same bucket and subDir.
+    bucketName: ""
+    subDir: ""
+    region: ""
+    # A URL, or a host for plain http. Empty: Amazon's for the region.
+    endPoint: ""
+    accessKeyId: ""
+    secretAccessKey: ""
+    # A Secret with the entries accessKeyId and secretAccessKey, in place of those two values.
+    existingSecret: ""
+
 # Callers
 
 # Makes every call on the router's public port need a token from its login path. The Secret
@@ -109,8 +163,8 @@ authentication:
   jwtExpiryTime: 120
   jwtIssuer: fission
 
-# Makes direct calls on the Service `router-internal` need a signature. The chart makes the Secret
-# `fission-internal-auth` once, unless it exists. Routers read it when they start.
+# Makes calls to the Services `router-internal` and `storagesvc` need a signature. The chart makes
+# the Secret `fission-internal-auth` once, unless it exists. Both read it when they start.
 internalAuth:
   enabled: true
   # Empty: a random one. Tools that render with `helm template` would make a new one each time.

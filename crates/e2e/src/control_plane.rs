@@ -65,9 +65,9 @@ impl Cluster {
         Ok(ready)
     }
 
-    /// Each control-plane pod's restart count. It differs after any restart or replacement.
+    /// The restart count of each [`Component`]'s pod. It differs after any restart or replacement.
     pub async fn restarts(&self) -> Result<BTreeMap<String, u64>> {
-        let pods = self.home.pods("svc").await?;
+        let pods = self.home.pods("svc,svc!=storagesvc").await?;
         Ok(pods.into_iter().map(|pod| (pod.name, pod.restarts)).collect())
     }
 
@@ -95,7 +95,7 @@ impl Cluster {
     pub async fn rolled_out(&self) -> Result<()> {
         within(ROLLOUT, "the rollout", async || {
             for component in Component::ALL {
-                check_rollout(&self.home, component).await?;
+                check_rollout(&self.home, component.name()).await?;
             }
             Ok(())
         })
@@ -111,7 +111,7 @@ impl Cluster {
 pub(crate) async fn settle(home: &Api) -> Result<()> {
     within(ROLLOUT, "the control plane to settle", async || {
         for component in Component::ALL {
-            let wanted = check_rollout(home, component).await?;
+            let wanted = check_rollout(home, component.name()).await?;
             let pods = all_pods(home, component).await?;
             let steady = pods.iter().all(|pod| pod.ready && !pod.terminating);
             ensure!(steady && pods.len() as u64 == wanted, "wanted {wanted} of {pods:?}");
@@ -131,20 +131,20 @@ pub(crate) async fn settle(home: &Api) -> Result<()> {
                     .context("its Service is not reachable")?;
             }
         }
-        Ok(())
+        crate::storage::check_settled(home).await
     })
     .await
 }
 
 /// Gives the number of replicas.
-async fn check_rollout(home: &Api, component: Component) -> Result<u64> {
-    let deployment = home.get(DEPLOYMENT, component.name()).await?;
+pub(crate) async fn check_rollout(home: &Api, name: &str) -> Result<u64> {
+    let deployment = home.get(DEPLOYMENT, name).await?;
     let (status, wanted) = (&deployment["status"], deployment["spec"]["replicas"].as_u64());
     let wanted = wanted.unwrap_or_default();
     let counts = ["replicas", "updatedReplicas", "readyReplicas"].map(|name| status[name].as_u64());
     let done = status["observedGeneration"] == deployment["metadata"]["generation"]
         && counts.iter().all(|count| count.unwrap_or_default() == wanted);
-    ensure!(done, "{component:?} has {status} and pods {:?}", all_pods(home, component).await?);
+    ensure!(done, "{name} has {status} and pods {:?}", home.pods(&format!("svc={name}")).await?);
     Ok(wanted)
 }
 

@@ -21,6 +21,7 @@ mod metrics;
 mod namespace;
 mod pod;
 mod policy;
+pub mod storage;
 mod traffic;
 mod wait;
 mod witness;

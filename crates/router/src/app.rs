@@ -40,7 +40,7 @@ pub struct RouterSettings {
     #[command(flatten)]
     login: auth::LoginSettings,
     #[command(flatten)]
-    signatures: auth::SignatureSettings,
+    signatures: service::hmac::SecretSettings,
     #[command(flatten)]
     exposure: exposure::Policy,
 }
@@ -56,7 +56,7 @@ pub async fn run(server: Server, settings: RouterSettings) -> anyhow::Result<()>
     let front = Arc::new(Front {
         routes: routes.clone(),
         login: settings.login.build()?,
-        signatures: settings.signatures.build()?,
+        signatures: settings.signatures.read()?.map(auth::Signatures::new),
     });
     let public = Server::listen(PUBLIC_PORT).await?;
     let internal = Server::listen(INTERNAL_PORT).await?;

@@ -15,7 +15,7 @@ use hyper_util::{
 };
 use tokio::{net::TcpListener, task::JoinSet, time::timeout};
 
-use crate::Server;
+use crate::Standalone;
 
 pub(crate) const PORT: u16 = 8080;
 const MOST_CONNECTIONS: usize = 256;
@@ -23,7 +23,7 @@ const LONGEST_CONNECTION: Duration = Duration::from_secs(10);
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 /// Answers one request per connection, and never returns.
-pub(crate) async fn serve(mut listener: TcpListener, server: Server) {
+pub(crate) async fn serve(mut listener: TcpListener, server: Standalone) {
     let routes = Router::new()
         .route("/healthz", get(async |State(server)| describe(&server).1))
         .route("/readyz", get(async |State(server)| describe(&server)))
@@ -45,7 +45,7 @@ pub(crate) async fn serve(mut listener: TcpListener, server: Server) {
 }
 
 /// A stale watch or a bad edit of the settings is named, but the server is ready: it still serves.
-fn describe(server: &Server) -> (StatusCode, String) {
+fn describe(server: &Standalone) -> (StatusCode, String) {
     let blockers = server.readiness.blockers().borrow().clone();
     let status = if blockers.is_empty() { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE };
     let verdict = blockers.is_empty().then(|| "ok\n".to_owned());
@@ -56,7 +56,7 @@ fn describe(server: &Server) -> (StatusCode, String) {
     (status, verdict.into_iter().chain(blocked).chain(stale).chain(rejected).collect())
 }
 
-async fn metrics(State(server): State<Server>) -> Response {
+async fn metrics(State(server): State<Standalone>) -> Response {
     match tokio::task::spawn_blocking(move || server.metrics.render()).await {
         Ok(Ok(body)) => ([(header::CONTENT_TYPE, OPEN_METRICS)], body).into_response(),
         _ => StatusCode::INTERNAL_SERVER_ERROR.into_response(),

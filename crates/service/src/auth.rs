@@ -13,7 +13,7 @@ use axum::{
     response::Response,
 };
 use k8s_openapi::api::{
-    authentication::v1::{TokenReview, TokenReviewSpec},
+    authentication::v1::{TokenReview, TokenReviewSpec, UserInfo},
     authorization::v1::{ResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec},
 };
 use kube::{Api, Client, api::PostParams};
@@ -49,6 +49,27 @@ fn right_for(path: &str) -> Option<Right> {
     })
 }
 
+/// Not all of 127/8: a service mesh delivers outside traffic from 127.0.0.6.
+pub fn is_port_forward(peer: IpAddr) -> bool {
+    [IpAddr::from(Ipv4Addr::LOCALHOST), Ipv6Addr::LOCALHOST.into()].contains(&peer.to_canonical())
+}
+
+/// Asks the API server whose token this is. None if it is not valid for the audience.
+pub async fn review_token(
+    client: &Client,
+    token: &str,
+    audience: &str,
+) -> kube::Result<Option<UserInfo>> {
+    let spec =
+        TokenReviewSpec { token: token.to_owned().into(), audiences: Some(vec![audience.into()]) };
+    let review = TokenReview { spec, ..TokenReview::default() };
+    let reviewed = Api::all(client.clone()).create(&PostParams::default(), &review).await?;
+    Ok(reviewed.status.and_then(|status| {
+        let for_us = status.audiences?.iter().any(|granted| granted == audience);
+        status.user.filter(|_| for_us && status.authenticated == Some(true))
+    }))
+}
+
 pub(crate) struct Authorizer {
     client: Client,
     namespace: String,
@@ -62,9 +83,7 @@ pub(crate) async fn guard(
     next: Next,
 ) -> Response {
     let peer = request.extensions().get::<TcpConnectInfo>().and_then(TcpConnectInfo::remote_addr);
-    // Not all of 127/8: a service mesh delivers outside traffic from 127.0.0.6.
-    let local = [IpAddr::from(Ipv4Addr::LOCALHOST), Ipv6Addr::LOCALHOST.into()];
-    let forwarded = peer.is_some_and(|peer| local.contains(&peer.ip().to_canonical()));
+    let forwarded = peer.is_some_and(|peer| is_port_forward(peer.ip()));
     let right = right_for(request.uri().path())
         .filter(|(_, resource)| !(forwarded && *resource == "tenants"));
     if let Some(right) = right {
@@ -125,16 +144,7 @@ impl Authorizer {
         let unavailable = |error| {
             Status::unavailable(format!("cannot review the token: {}", describe_error(&error)))
         };
-        let spec = TokenReviewSpec {
-            token: token.to_owned().into(),
-            audiences: Some(vec![AUDIENCE.into()]),
-        };
-        let review = TokenReview { spec, ..TokenReview::default() };
-        let reviewed = Api::all(self.client.clone()).create(&PostParams::default(), &review).await;
-        let user = reviewed.map_err(unavailable)?.status.and_then(|status| {
-            let for_us = status.audiences?.iter().any(|audience| audience == AUDIENCE);
-            status.user.filter(|_| for_us && status.authenticated == Some(true))
-        });
+        let user = review_token(&self.client, token, AUDIENCE).await.map_err(unavailable)?;
         let user = user.ok_or_else(|| {
             Status::unauthenticated(format!("the token is not valid for the audience `{AUDIENCE}`"))
         })?;

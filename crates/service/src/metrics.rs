@@ -68,7 +68,7 @@ impl Metrics {
         self.0.lock().register_collector(Box::new(reading));
     }
 
-    pub(crate) fn add_common(&self, watches: &Watches, manager: &NamespaceManager) {
+    pub(crate) fn add_common(&self, watches: &Watches) {
         let runtime = tokio::runtime::Handle::current();
         self.gauge("fissile_tasks", "Live tasks.", move || runtime.metrics().num_alive_tasks());
         let (all, stale) = (watches.clone(), watches.clone());
@@ -82,6 +82,9 @@ impl Metrics {
         self.gauge("process_resident_memory_bytes", "Resident memory.", || {
             resident_bytes().unwrap_or(0)
         });
+    }
+
+    pub(crate) fn add_tenants(&self, manager: &NamespaceManager) {
         let manager = manager.clone();
         let read = Box::new(move || {
             let phases: Vec<_> =

@@ -9,16 +9,13 @@ use std::{
 use anyhow::{Context, bail};
 use kube::Client;
 use ns_lifecycle::{NamespaceManager, Placement, Watches, describe_error};
-use tokio::{
-    net::TcpListener,
-    signal::unix::{SignalKind, signal},
-};
+use tokio::net::TcpListener;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use tonic::service::Routes;
 use tracing_subscriber::EnvFilter;
 
 use crate::{
-    Blocker, Component, Election, Metrics, Peers, admin, client, grpc, policy::Policies,
+    Blocker, Component, Election, Metrics, Peers, Standalone, client, grpc, policy::Policies,
     readiness::Readiness, settings::Settings, tenant_condition,
 };
 
@@ -49,22 +46,34 @@ pub fn main(
     settings: Settings,
     run: impl AsyncFnOnce(Server) -> anyhow::Result<()>,
 ) -> ExitCode {
+    let log = settings.log.clone();
+    run_process(component.name(), &log, async {
+        run(Server::new(component, settings).await?).await
+    })
+}
+
+/// Sets up the log and the runtime, and reports the error that ends `run`.
+pub fn run_process(
+    name: &str,
+    log: &str,
+    run: impl Future<Output = anyhow::Result<()>>,
+) -> ExitCode {
     tracing_subscriber::fmt()
         .json()
         .flatten_event(true)
         .with_span_list(false)
-        .with_env_filter(EnvFilter::new(&settings.log))
+        .with_env_filter(EnvFilter::new(log))
         .init();
     let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS);
     let runtime =
         tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build();
     let result = runtime.map_err(anyhow::Error::from).and_then(|runtime| {
-        let result = runtime.block_on(async { run(Server::new(component, settings).await?).await });
+        let result = runtime.block_on(run);
         runtime.shutdown_background();
         result
     });
     let Err(error) = result else { return ExitCode::SUCCESS };
-    eprintln!("{}: {}", component.name(), describe_error(&*error));
+    eprintln!("{name}: {}", describe_error(&*error));
     ExitCode::FAILURE
 }
 
@@ -78,7 +87,8 @@ impl Server {
         lifecycle.removal = settings.removal_strategy;
         let manager = NamespaceManager::new(&watches, discovery, lifecycle);
         let metrics = Metrics::default();
-        metrics.add_common(&watches, &manager);
+        metrics.add_common(&watches);
+        metrics.add_tenants(&manager);
         let policies =
             Policies::watch(&watches, &settings.pod_namespace, settings.tenant_domain.as_deref());
         policies.add_metrics(&metrics);
@@ -126,25 +136,13 @@ impl Server {
         work: impl Future<Output = anyhow::Result<()>>,
     ) -> anyhow::Result<()> {
         let warming_up = self.block_readiness("listing resources and adding tenants");
-        let (mut terminate, mut interrupt) =
-            (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-        let (admin_port, grpc_port) =
-            (Self::listen(admin::PORT).await?, Self::listen(grpc::PORT).await?);
+        let grpc_port = Self::listen(grpc::PORT).await?;
         let (manager, policies) = (self.manager.clone(), self.policies.clone());
         let lifecycle = AbortOnDropHandle::new(tokio::spawn(async move {
             policies.loaded().await;
             manager.run().await
         }));
-        let admin = AbortOnDropHandle::new(tokio::spawn(admin::serve(admin_port, self.clone())));
-        let signals = async {
-            let mut next =
-                async || tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} };
-            next().await;
-            tracing::info!("shutting down");
-            let _leaving = self.block_readiness("shutting down");
-            self.shutdown.cancel();
-            next().await;
-        };
+        let standalone = Standalone::within(self);
         let readiness = async {
             self.warmed_up().await;
             drop(warming_up);
@@ -153,12 +151,10 @@ impl Server {
         };
         let recording = self.policies.record(self.client.clone(), self.election.is_leader());
         tokio::select! {
-            result = work => result,
+            result = standalone.serve(work) => result?,
             never = recording, if self.peers.own().component == Component::Executor => match never {},
-            () = signals => bail!("stopped by a second signal"),
             result = grpc::serve(grpc_port, self, routes) => result.context("the gRPC server ended"),
             result = lifecycle => bail!("the lifecycle ended: {result:?}"),
-            result = admin => bail!("the probe server ended: {result:?}"),
             result = readiness => result,
         }
     }

@@ -47,7 +47,7 @@ pub struct Settings {
     pub log: String,
 }
 
-fn log_filter(text: &str) -> anyhow::Result<String> {
+pub fn log_filter(text: &str) -> anyhow::Result<String> {
     // A lone unknown word would pass as the name of a module, and silence everything else.
     for word in text.split(',').filter(|directive| !directive.contains('=')) {
         word.trim().parse::<tracing::level_filters::LevelFilter>()?;

@@ -14,6 +14,7 @@ mod basics {
     mod proxying;
     mod routes;
     mod status;
+    mod storage;
     mod streams;
     mod tenant_settings;
     mod tenants;

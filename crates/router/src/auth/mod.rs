@@ -11,7 +11,7 @@ use tokio::time::timeout;
 
 use crate::wire::Failure;
 pub use login::{Login, LoginSettings};
-pub use signatures::{SignatureSettings, Signatures};
+pub use signatures::Signatures;
 
 const BODY_TIME_LIMIT: Duration = Duration::from_secs(30);
 

@@ -2,60 +2,24 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context, anyhow};
 use axum::body::Body;
 use bytes::Bytes;
-use clap::{ArgAction, Args};
 use http::request::Parts;
 use jiff::Timestamp;
-use ring::{digest, hkdf, hmac};
+use ring::digest;
+use service::hmac::{Secrets, Signature};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::wire::Failure;
 
 const SERVICE: &str = "router-internal";
-const MAX_SKEW_SECONDS: u64 = 60;
 const MAX_BODY_BYTES: usize = 64 << 20;
 /// The signature covers the body, so anybody who reaches the port can have one read.
 const MAX_BYTES_OF_ALL_BODIES: usize = 128 << 20;
 
-#[derive(Args)]
-pub struct SignatureSettings {
-    /// Whether calls on the internal port need a signature.
-    #[arg(long, env = "FISSILE_INTERNAL_AUTH", action = ArgAction::Set, default_value_t = true)]
-    internal_auth: bool,
-    #[arg(long, env = "FISSION_INTERNAL_AUTH_SECRET", hide_env_values = true)]
-    internal_auth_secret: Option<String>,
-    /// Also accepted, while the secret is being replaced.
-    #[arg(long, env = "FISSION_INTERNAL_AUTH_SECRET_OLD", hide_env_values = true)]
-    internal_auth_secret_old: Option<String>,
-}
-
 pub struct Signatures {
-    keys: Vec<hmac::Key>,
+    secrets: Secrets,
     memory: Arc<Semaphore>,
-}
-
-impl SignatureSettings {
-    pub fn build(self) -> anyhow::Result<Option<Signatures>> {
-        if !self.internal_auth {
-            return Ok(None);
-        }
-        let secret = self
-            .internal_auth_secret
-            .context("set FISSION_INTERNAL_AUTH_SECRET, or FISSILE_INTERNAL_AUTH=false")?;
-        let secrets = [secret].into_iter().chain(self.internal_auth_secret_old);
-        let keys = secrets.map(|secret| derive(&secret, SERVICE)).collect::<Result<_, _>>()?;
-        Ok(Some(Signatures { keys, memory: Arc::new(Semaphore::new(MAX_BYTES_OF_ALL_BODIES)) }))
-    }
-}
-
-fn derive(secret: &str, service: &str) -> anyhow::Result<hmac::Key> {
-    let master = hkdf::Salt::new(hkdf::HKDF_SHA256, &[]).extract(secret.as_bytes());
-    let info = [b"fission-internal-v1:", service.as_bytes()];
-    let key =
-        master.expand(&info, hmac::HMAC_SHA256).map_err(|_| anyhow!("cannot derive a key"))?;
-    Ok(key.into())
 }
 
 /// A body that counts against the shared bound until it has been sent on.
@@ -71,16 +35,18 @@ impl AsRef<[u8]> for Buffered {
 }
 
 impl Signatures {
+    pub fn new(secrets: Secrets) -> Self {
+        Self { secrets, memory: Arc::new(Semaphore::new(MAX_BYTES_OF_ALL_BODIES)) }
+    }
+
     /// Gives the body back if the signature holds.
     pub async fn check(&self, head: &Parts, body: Body, now: Timestamp) -> Result<Body, Failure> {
-        let (time, signature) = claim(head)
-            .filter(|(time, _)| time.abs_diff(now.as_second()) <= MAX_SKEW_SECONDS)
-            .ok_or(Failure::Unauthorized)?;
+        let signature = Signature::of(head, now).ok_or(Failure::Unauthorized)?;
         let reserve = |bytes: usize| {
             let bytes = bytes.try_into().or(Err(Failure::BodyTooLarge))?;
             self.memory.clone().try_acquire_many_owned(bytes).or(Err(Failure::Overloaded))
         };
-        let (mut memory, method) = (reserve(0)?, &head.method);
+        let mut memory = reserve(0)?;
         let grow = |bytes| reserve(bytes).map(|more| memory.merge(more));
         let bytes = super::read_body(body, MAX_BODY_BYTES, grow).await?;
         // In pieces, so that a large body does not hold up the thread's other calls.
@@ -89,23 +55,11 @@ impl Signatures {
             hash.update(piece);
             tokio::task::consume_budget().await;
         }
-        let hash: String =
-            hash.finish().as_ref().iter().map(|byte| format!("{byte:02x}")).collect();
-        let target = head.uri.path_and_query().map_or("/", |target| target.as_str());
-        let signed = format!("{method}\n{target}\n{hash}\n{}", time - time % 60);
-        if !self.keys.iter().any(|key| hmac::verify(key, signed.as_bytes(), &signature).is_ok()) {
+        if !self.secrets.verify(SERVICE, &signature, &hash.finish()) {
             return Err(Failure::Unauthorized);
         }
         Ok(Bytes::from_owner(Buffered { bytes, _memory: memory }).into())
     }
-}
-
-fn claim(head: &Parts) -> Option<(i64, Vec<u8>)> {
-    let header = |name| head.headers.get(name)?.to_str().ok();
-    let hex = header("x-fission-auth-signature")?;
-    let bytes =
-        (0..hex.len()).step_by(2).map(|at| u8::from_str_radix(hex.get(at..at + 2)?, 16).ok());
-    Some((header("x-fission-auth-timestamp")?.parse().ok()?, bytes.collect::<Option<_>>()?))
 }
 
 #[cfg(test)]
@@ -114,9 +68,9 @@ mod tests {
 
     /// Checks a known signature of `GET /v1/archive` with no body.
     async fn check(secrets: &[&str], path: &str, body: &'static str, late: i64) -> Option<Failure> {
-        let keys = secrets.iter().map(|secret| derive(secret, "storagesvc").unwrap()).collect();
-        let signatures = Signatures { keys, memory: Arc::new(Semaphore::new(4)) };
-        let signature = "d1d53e0b7af2f5aca8f241a9ab6596e74842d17e5ac2cbb6e012ec2ca33bb48e";
+        let signatures =
+            Signatures { secrets: Secrets::new(secrets), memory: Arc::new(Semaphore::new(4)) };
+        let signature = "a3a926dcb45e2e07e51850d504c37c4da91f490b2ce04aab710758ead7778623";
         let request = http::Request::get(path)
             .header("x-fission-auth-timestamp", "1700000000")
             .header("x-fission-auth-signature", signature);

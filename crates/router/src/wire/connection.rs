@@ -16,6 +16,7 @@ use hyper::server::conn::{http1, http2};
 use hyper::service::service_fn;
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use service::WriteTimeout;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
@@ -24,7 +25,6 @@ use tower::{Service, ServiceExt};
 use super::activity::{Activity, InFlight};
 use super::server::Limits;
 use super::tunnel::Tunnel;
-use super::write_timeout::WriteTimeout;
 use super::{Failure, MAX_BUFFER_BYTES, MAX_HEAD_BYTES};
 
 const HTTP2_START: [u8; 4] = *b"PRI ";

@@ -15,7 +15,6 @@ mod server;
 mod tests;
 mod time_limit;
 mod tunnel;
-mod write_timeout;
 
 pub use backend::{Backend, SendError, Unreachable};
 pub use failure::Failure;

@@ -14,7 +14,7 @@ async fn r1_an_upgrade_to_new_images_fails_no_call_and_keeps_function_pods() -> 
     let spec = json!({"functionTimeout": 180, "requestsPerPod": 100});
     let (function, pod) = tenant.function("f").spec(spec).warm().await?;
     let tag = unique("next");
-    for image in ["executor", "router", "buildermgr", "fetcher"] {
+    for image in ["executor", "router", "buildermgr", "storagesvc", "fetcher"] {
         let image = format!("localhost/fissile/{image}");
         run(&format!("ctr --namespace k8s.io images tag {image}:dev {image}:{tag}")).await?;
     }

@@ -9,7 +9,7 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 use tokio::time::{Sleep, sleep};
 
-pub(super) struct WriteTimeout {
+pub struct WriteTimeout {
     stream: TcpStream,
     limit: Duration,
     /// Runs while a write is blocked.

@@ -1,0 +1,144 @@
+{{- $values := .Values.storagesvc }}
+{{- $storage := include "fissile.storage" . }}
+{{- $selector := include "fissile.selector" (list . "storagesvc") }}
+{{- if and (gt (int $values.replicas) 1) (ne $storage "s3") }}
+{{- fail "storagesvc.replicas above 1 needs persistence.storageType=s3" }}
+{{- end }}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  {{- include "fissile.metadata" (list . "storagesvc") | nindent 2 }}
+    svc: storagesvc
+spec:
+  replicas: {{ int $values.replicas }}
+  selector:
+    matchLabels:
+      {{- $selector | nindent 6 }}
+  strategy:
+    {{- if $values.deploymentStrategy }}
+    {{- toYaml $values.deploymentStrategy | nindent 4 }}
+    {{- else if eq $storage "s3" }}
+    type: RollingUpdate
+    rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
+    {{- else }}
+    {{- /* A new pod on another node could not mount the volume while the old one has it. */}}
+    type: Recreate
+    {{- end }}
+  template:
+    metadata:
+      labels:
+        {{- include "fissile.labels" . | nindent 8 }}
+        svc: storagesvc
+        application: fission-storage
+      {{- with .Values.podAnnotations }}
+      annotations:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+    spec:
+      serviceAccountName: fissile-storagesvc
+      enableServiceLinks: false
+      {{- range $field, $value := pick $values "nodeSelector" "tolerations" "affinity" | merge (pick .Values "imagePullSecrets") }}
+      {{- with $value }}
+      {{ $field }}:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+      {{- end }}
+      {{- $security := dict "runAsNonRoot" true "seccompProfile" (dict "type" "RuntimeDefault") }}
+      {{- if ($values.securityContext).enabled }}
+      {{- $security = omit $values.securityContext "enabled" | mergeOverwrite $security }}
+      {{- end }}
+      securityContext:
+        {{- toYaml $security | nindent 8 }}
+      containers:
+        - name: storagesvc
+          image: {{ include "fissile.image" (list . "storagesvc") | quote }}
+          imagePullPolicy: {{ .Values.pullPolicy }}
+          env:
+            {{- range $variable, $value := include "fissile.settings.storagesvc" . | fromYaml }}
+            {{- with $value }}
+            - name: {{ $variable }}
+              value: {{ replace "$" "$$" . | quote }}{{/* The kubelet would expand $(NAME). */}}
+            {{- end }}
+            {{- end }}
+            {{- if .Values.internalAuth.enabled }}
+            - name: FISSION_INTERNAL_AUTH_SECRET
+              valueFrom:
+                secretKeyRef: {name: fission-internal-auth, key: secret}
+            - name: FISSION_INTERNAL_AUTH_SECRET_OLD
+              valueFrom:
+                secretKeyRef: {name: fission-internal-auth, key: oldSecret, optional: true}
+            {{- end }}
+            {{- if eq $storage "s3" }}
+            {{- range $variable, $key := dict "ACCESS_KEY_ID" "accessKeyId" "SECRET_ACCESS_KEY" "secretAccessKey" }}
+            - name: STORAGE_S3_{{ $variable }}
+              valueFrom:
+                secretKeyRef:
+                  name: {{ $.Values.persistence.s3.existingSecret | default "fissile-s3" | quote }}
+                  key: {{ $key }}
+            {{- end }}
+            {{- end }}
+          ports:
+            - {name: metrics, containerPort: 8080}
+            - {name: http, containerPort: 8000}
+          readinessProbe:
+            httpGet: {path: /readyz, port: metrics}
+            periodSeconds: 1
+            timeoutSeconds: 5
+          livenessProbe:
+            httpGet: {path: /healthz, port: metrics}
+            periodSeconds: 10
+            timeoutSeconds: 5
+            failureThreshold: 6
+          {{- with $values.resources }}
+          resources:
+            {{- toYaml . | nindent 12 }}
+          {{- end }}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          terminationMessagePolicy: FallbackToLogsOnError
+      {{- if eq $storage "s3" }}
+          {{- /* Until every node has stopped sending it new connections. */}}
+          lifecycle:
+            preStop:
+              sleep: {seconds: 5}
+      {{- else }}
+          volumeMounts:
+            - {name: archives, mountPath: /fission}
+      volumes:
+        - name: archives
+          {{- if eq $storage "claim" }}
+          persistentVolumeClaim:
+            claimName: {{ include "fissile.storageClaim" . | quote }}
+          {{- else }}
+          emptyDir: {}
+          {{- end }}
+      {{- end }}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  {{- include "fissile.metadata" (list . "storagesvc") | nindent 2 }}
+    svc: storagesvc
+    application: fission-storage
+spec:
+  selector:
+    {{- $selector | nindent 4 }}
+  ports:
+    - {name: metrics, port: 8080, targetPort: 8080}
+    {{- /* Fission's CLI forwards to the last port, and needs its target as a number. */}}
+    - {name: http, port: 80, targetPort: 8000}
+{{- if gt (int $values.replicas) 1 }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  {{- include "fissile.metadata" (list . "storagesvc") | nindent 2 }}
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      {{- $selector | nindent 6 }}
+{{- end }}

@@ -1,0 +1,186 @@
+//! Fission's archive API.
+
+mod form;
+
+use std::{net::SocketAddr, sync::Arc};
+
+use axum::{
+    Json, Router,
+    body::Body,
+    extract::{ConnectInfo, Request, State},
+    response::{IntoResponse, Response},
+    routing::get,
+};
+use futures::TryStreamExt;
+use http::{Method, header, request::Parts};
+use ns_lifecycle::NamespaceName;
+use percent_encoding::percent_decode_str;
+use ring::digest::{SHA256, digest};
+use serde_json::json;
+
+use crate::{
+    auth::{Auth, Caller, Claim},
+    name::Name,
+    pruner::SharedOrphans,
+    refusal::Refusal,
+    store::Store,
+    turns::Turns,
+};
+use form::{Form, Intake};
+
+/// The most that a namespace may store, if it has a limit.
+pub type Quota = Box<dyn Fn(&str) -> Result<Option<u64>, Refusal> + Send + Sync>;
+
+pub struct Api {
+    store: Arc<Store>,
+    auth: Auth,
+    orphans: SharedOrphans,
+    max_archive_bytes: u64,
+    quota: Quota,
+    uploads: Turns,
+    downloads: Turns,
+    /// One for each namespace, so that two uploads cannot both take the last of its quota.
+    commits: Turns,
+}
+
+impl Api {
+    pub fn new(
+        store: Arc<Store>,
+        auth: Auth,
+        orphans: SharedOrphans,
+        max_archive_bytes: u64,
+        quota: Quota,
+    ) -> Self {
+        let uploads = Turns::new("uploads", 16, 2);
+        let commits = Turns::new("uploads", 16, 1);
+        let downloads = Turns::new("downloads", 256, 32);
+        Self { store, auth, orphans, max_archive_bytes, quota, uploads, downloads, commits }
+    }
+
+    /// Each request must carry its peer as a `ConnectInfo<SocketAddr>`.
+    pub fn routes(self) -> Router {
+        let archive = get(read).delete(delete).post(upload);
+        let routes = Router::new().route("/healthz", get("ok\n")).route("/v1/archive", archive);
+        routes.with_state(Arc::new(self))
+    }
+
+    /// For a request with no body.
+    async fn caller(&self, head: &Parts) -> Result<Caller, Refusal> {
+        self.auth.claim(head).await?.prove(&digest(&SHA256, b""))
+    }
+
+    async fn list(&self, caller: &Caller) -> Result<Response, Refusal> {
+        if !caller.holds_a_key() {
+            return Err(Refusal::Forbidden("a token cannot list archives"));
+        }
+        let archives = self.store.list(caller.tenant()).await?;
+        let ids: Vec<_> = archives.iter().map(|(name, _)| self.store.id_of(name)).collect();
+        Ok(Json(ids).into_response())
+    }
+
+    async fn download(&self, caller: &Caller, name: &Name) -> Result<(u64, Body), Refusal> {
+        let turn = self.downloads.take(caller.tenant().map_or("", |tenant| tenant)).await?;
+        let download = self.store.download(name).await?;
+        let content = download.content.inspect_err(move |error| {
+            let _held_until_the_end = &turn;
+            tracing::error!(%error, "a download broke off");
+        });
+        Ok((download.size, Body::from_stream(content)))
+    }
+
+    async fn check_quota(&self, owner: &NamespaceName, size: u64) -> Result<(), Refusal> {
+        let Some(limit) = (self.quota)(owner)? else { return Ok(()) };
+        let used: u64 = self.store.list(Some(owner)).await?.iter().map(|(_, size)| size).sum();
+        if used.saturating_add(size) > limit {
+            return Err(Refusal::OverQuota { owner: owner.clone(), used, size, limit });
+        }
+        Ok(())
+    }
+
+    async fn receive(&self, head: &Parts, intake: &mut Intake) -> Result<Name, Refusal> {
+        let claim = self.auth.claim(head).await?;
+        if matches!(claim, Claim::Proven(Caller::Fetcher(_))) {
+            return Err(Refusal::Forbidden("the account fission-fetcher cannot upload"));
+        }
+        let form = Form::announced(&head.headers)?;
+        if form.size > self.max_archive_bytes {
+            return Err(Refusal::TooLarge { size: form.size, limit: self.max_archive_bytes });
+        }
+        let name = Name::random(claim.owner().cloned())?;
+        // Anybody can send a signature, so all who do share one party's turns, and thus disk.
+        // A port-forward takes rights in the cluster, and must not have to wait for them.
+        let party = match &claim {
+            Claim::Proven(caller) => caller.tenant().map_or("", |tenant| tenant),
+            Claim::Signed { .. } if is_port_forward(head) => "(forwarded)",
+            Claim::Signed { .. } => "(unproven)",
+        };
+        let _turn = self.uploads.take(party).await?;
+        if let (Claim::Proven(_), Some(owner)) = (&claim, &name.owner) {
+            self.check_quota(owner, form.size).await?;
+        }
+        let mut upload = self.store.upload(&name).await?;
+        claim.prove(&form.receive(intake, &mut upload).await?)?;
+        let mut _committing = None;
+        if let Some(owner) = &name.owner {
+            _committing = Some(self.commits.take(owner).await?);
+            self.check_quota(owner, form.size).await?;
+        }
+        upload.commit().await?;
+        tracing::info!(archive = %name, bytes = form.size, "stored an archive");
+        Ok(name)
+    }
+}
+
+async fn upload(State(api): State<Arc<Api>>, request: Request) -> Result<Response, Refusal> {
+    let (head, body) = request.into_parts();
+    let mut intake = Intake::new(body);
+    let received = api.receive(&head, &mut intake).await;
+    intake.discard_the_rest();
+    Ok(Json(json!({"id": api.store.id_of(&received?)})).into_response())
+}
+
+async fn read(State(api): State<Arc<Api>>, head: Parts) -> Result<Response, Refusal> {
+    let caller = api.caller(&head).await?;
+    let id = match id_in(&head) {
+        Err(_) if head.method == Method::GET => return api.list(&caller).await,
+        id => id?,
+    };
+    let name = api.store.name_in(&id).filter(|name| caller.sees(name)).ok_or(Refusal::NotFound)?;
+    api.orphans.lock().spare(name.uuid);
+    let (size, body) = match head.method {
+        Method::HEAD => (api.store.size(&name).await?, Body::empty()),
+        _ => api.download(&caller, &name).await?,
+    };
+    // For `s3` the CLI would give Packages a URL at Amazon, whatever the endpoint is.
+    let kind = [("x-fission-storagetype", "local"), ("content-type", "application/octet-stream")];
+    Ok((kind, [(header::CONTENT_LENGTH, size)], body).into_response())
+}
+
+async fn delete(State(api): State<Arc<Api>>, head: Parts) -> Result<(), Refusal> {
+    let caller = api.caller(&head).await?;
+    // Fission answers 400 here.
+    let unknown = || Refusal::BadRequest(Refusal::NotFound.to_string());
+    let name = api.store.name_in(&id_in(&head)?).ok_or_else(unknown)?;
+    if !caller.sees(&name) {
+        return Err(Refusal::NotFound);
+    }
+    if !caller.may_delete(&name) {
+        return Err(Refusal::Forbidden("deleting takes the plain key, or the owner's"));
+    }
+    match api.store.delete(&name).await {
+        Err(Refusal::NotFound) => Err(unknown()),
+        deleted => deleted.inspect(|()| tracing::info!(archive = %name, "deleted an archive")),
+    }
+}
+
+fn id_in(head: &Parts) -> Result<String, Refusal> {
+    let mut pairs = head.uri.query().unwrap_or_default().split('&');
+    let id = pairs.find_map(|pair| pair.strip_prefix("id="));
+    let id = id.ok_or_else(|| Refusal::BadRequest("the query has no id".into()))?;
+    Ok(percent_decode_str(id).decode_utf8_lossy().into_owned())
+}
+
+fn is_port_forward(head: &Parts) -> bool {
+    let peer = head.extensions.get::<ConnectInfo<SocketAddr>>();
+    peer.is_some_and(|ConnectInfo(peer)| service::is_port_forward(peer.ip()))
+}

@@ -1,0 +1,110 @@
+//! Who is calling, and what each caller may do.
+
+mod tokens;
+
+use http::{header, request::Parts};
+use jiff::Timestamp;
+use ns_lifecycle::NamespaceName;
+use ring::digest::Digest;
+use service::hmac::{Secrets, Signature};
+
+use crate::{name::Name, refusal::Refusal};
+pub use tokens::Tokens;
+
+const SERVICE: &str = "storagesvc";
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Caller {
+    /// Holds the plain key, or needs none because internal auth is off.
+    Administrator,
+    /// Holds this namespace's key.
+    Namespace(NamespaceName),
+    /// The account of this tenant's builds.
+    Builder(NamespaceName),
+    /// The account of this tenant's function pods.
+    Fetcher(NamespaceName),
+}
+
+impl Caller {
+    pub fn tenant(&self) -> Option<&NamespaceName> {
+        match self {
+            Self::Administrator => None,
+            Self::Namespace(name) | Self::Builder(name) | Self::Fetcher(name) => Some(name),
+        }
+    }
+
+    pub fn sees(&self, archive: &Name) -> bool {
+        self.tenant().zip(archive.owner.as_ref()).is_none_or(|(tenant, owner)| tenant == owner)
+    }
+
+    pub fn holds_a_key(&self) -> bool {
+        matches!(self, Self::Administrator | Self::Namespace(_))
+    }
+
+    /// An archive with no owner may be any tenant's code.
+    pub fn may_delete(&self, archive: &Name) -> bool {
+        self.holds_a_key() && self.tenant().is_none_or(|own| Some(own) == archive.owner.as_ref())
+    }
+}
+
+pub struct Auth {
+    /// None if internal auth is off.
+    pub secrets: Option<Secrets>,
+    pub tokens: Tokens,
+}
+
+/// What a request's head says of its sender.
+pub enum Claim<'a> {
+    Proven(Caller),
+    /// A signature covers the body, so it proves nothing until all of that has been read.
+    Signed {
+        secrets: &'a Secrets,
+        signature: Signature,
+        namespace: Option<NamespaceName>,
+    },
+}
+
+impl Auth {
+    pub async fn claim(&self, head: &Parts) -> Result<Claim<'_>, Refusal> {
+        let text = |name: &str| Some(head.headers.get(name)?.to_str().unwrap_or_default());
+        let bearer = text(header::AUTHORIZATION.as_str())
+            .and_then(|value| value.split_once(' '))
+            .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
+        if let Some((_, token)) = bearer {
+            return self.tokens.caller(token.trim()).await.map(Claim::Proven);
+        }
+        let Some(secrets) = &self.secrets else { return Ok(Claim::Proven(Caller::Administrator)) };
+        let signature = Signature::of(head, Timestamp::now()).ok_or(Refusal::Unauthorized(
+            "send a signature made in the last minute, or a token for the audience `storagesvc`; \
+             Fission's CLI signs only if FISSION_NAMESPACE is set",
+        ))?;
+        let namespace = text("x-fission-auth-namespace").map(str::parse).transpose();
+        let namespace = namespace
+            .map_err(|_| Refusal::BadRequest("X-Fission-Auth-Namespace is no namespace".into()))?;
+        Ok(Claim::Signed { secrets, signature, namespace })
+    }
+}
+
+impl Claim<'_> {
+    /// Whose an upload would be.
+    pub fn owner(&self) -> Option<&NamespaceName> {
+        match self {
+            Self::Proven(caller) => caller.tenant(),
+            Self::Signed { namespace, .. } => namespace.as_ref(),
+        }
+    }
+
+    /// Takes the SHA-256 of the body.
+    pub fn prove(self, body: &Digest) -> Result<Caller, Refusal> {
+        let (secrets, signature, namespace) = match self {
+            Self::Proven(caller) => return Ok(caller),
+            Self::Signed { secrets, signature, namespace } => (secrets, signature, namespace),
+        };
+        let holds = |scope: &str| secrets.verify(scope, &signature, body);
+        match namespace {
+            Some(name) if holds(&format!("{SERVICE}:{name}")) => Ok(Caller::Namespace(name)),
+            _ if holds(SERVICE) => Ok(Caller::Administrator),
+            _ => Err(Refusal::Unauthorized("the signature does not match")),
+        }
+    }
+}

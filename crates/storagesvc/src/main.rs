@@ -1,0 +1,85 @@
+//! Keeps archives on a volume or in S3, and prunes those that no Package uses.
+
+mod api;
+mod auth;
+mod listener;
+mod name;
+mod pruner;
+mod refusal;
+mod settings;
+mod store;
+#[cfg(test)]
+mod tests;
+mod turns;
+
+use std::{process::ExitCode, sync::Arc, time::Duration};
+
+use futures::FutureExt;
+use ns_lifecycle::Placement;
+use parking_lot::Mutex;
+use service::{Server, Standalone, policy::Policies};
+
+use crate::{
+    api::{Api, Quota},
+    auth::{Auth, Tokens},
+    pruner::{Orphans, Pruner},
+    refusal::Refusal,
+    settings::{Settings, StorageType},
+    store::Store,
+};
+
+const PORT: u16 = 8000;
+/// Downloads need no settings, and must not wait long for an API server that is down.
+const WAIT_FOR_SETTINGS: Duration = Duration::from_secs(2);
+
+fn main() -> ExitCode {
+    let settings: Settings = service::settings::parse();
+    service::run_process("storagesvc", &settings.log.clone(), run(settings))
+}
+
+fn quota(policies: Policies) -> Quota {
+    Box::new(move |namespace| match policies.loaded().now_or_never() {
+        Some(()) => Ok(policies.of(namespace).stored_bytes),
+        None => Err(Refusal::Unavailable("the tenants' settings have not been read yet".into())),
+    })
+}
+
+async fn run(settings: Settings) -> anyhow::Result<()> {
+    let server = Standalone::new(&settings.pod_namespace).await?;
+    let store = Arc::new(match settings.storage_type {
+        StorageType::Local => Store::on_volume(&settings.volume)?,
+        StorageType::S3 => Store::in_s3(settings.s3)?,
+    });
+    let placement = Placement::new(settings.function_namespace, settings.builder_namespace);
+    let tokens = Tokens::new(server.client.clone(), placement);
+    let auth = Auth { secrets: settings.secrets.read()?, tokens };
+    let orphans = Arc::new(Mutex::new(Orphans::new(settings.prune_grace)));
+    let pruner = Pruner::new(server.client.clone(), store.clone(), orphans.clone());
+    let quota = quota(server.policies.clone());
+    let api = Api::new(store.clone(), auth, orphans, settings.max_archive_bytes, quota);
+
+    let metrics = &server.metrics;
+    metrics.add("fission_archives", "Stored archives.", store.count.clone());
+    metrics.add("fission_archive_memory_bytes", "Their size in the storage.", store.bytes.clone());
+    metrics.add("fissile_pruner_runs", "Runs of the pruner.", pruner.runs.clone());
+    metrics.add("fissile_pruned_archives", "Archives that it deleted.", pruner.pruned.clone());
+
+    let upkeep = async {
+        if settings.prune {
+            pruner.run_every(settings.prune_interval).await;
+        }
+        loop {
+            // For the gauges. A failure is in the log.
+            let _ = store.list(None).await;
+            tokio::time::sleep(settings.prune_interval).await;
+        }
+    };
+    let _ = tokio::time::timeout(WAIT_FOR_SETTINGS, server.policies.loaded()).await;
+    let serving =
+        listener::serve(Server::listen(PORT).await?, api.routes(), server.shutdown.clone());
+    server
+        .serve(async {
+            tokio::join!(serving, server.shutdown.run_until_cancelled(upkeep));
+        })
+        .await
+}
