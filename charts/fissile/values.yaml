@@ -5,7 +5,7 @@ tenantSelector: fission.io/managed=true
 # The static list: tenants that need no label. The second is a list or a comma-separated string.
 defaultNamespace: default
 additionalFissionNamespaces: []
-# Where the function pods and builder accounts of the tenant `default` go. Other tenants' stay in
+# Where the function pods and builds of the tenant `default` go. Other tenants' stay in
 # their own namespaces. These are created if missing, never deleted, and cannot be tenants.
 functionNamespace: ""
 builderNamespace: ""
@@ -89,6 +89,10 @@ router:
 # One buildermgr leads and any others stand by.
 buildermgr:
   replicas: 1
+  # The longest that a build may take. A Package can ask for less.
+  buildTimeoutSeconds: 1800
+  # How many builds run at once, of all tenants together.
+  parallelBuilds: 40
   resources:
     requests: {cpu: 10m, memory: 32Mi}
   nodeSelector: {}
@@ -202,5 +206,10 @@ fetcher:
 
 # A pod spec that is merged into every function pod, under the Environment's own.
 runtimePodSpec:
+  enabled: false
+  podSpec: {}
+
+# The same for the pod of every build.
+builderPodSpec:
   enabled: false
   podSpec: {}

@@ -42,12 +42,24 @@
 
 {{- define "fissile.tenantRules.buildermgr" -}}
 - apiGroups: [fission.io]
-  resources: [packages]
+  resources: [environments]
   verbs: [list, watch]
 - apiGroups: [fission.io]
-  resources: [packages/status]
+  resources: [packages, functions]
+  verbs: [list, watch, patch]
+- apiGroups: [fission.io]
+  resources: [environments/status, packages/status]
   verbs: [patch]
-{{ include "fissile.accountRules" (list (print .Release.Name "-builder")) }}
+- apiGroups: [batch]
+  resources: [jobs]
+  verbs: [list, watch, create, delete]
+- apiGroups: [""]
+  resources: [pods]
+  verbs: [list, watch]
+- apiGroups: [""]
+  resources: [events]
+  verbs: [list]
+{{ include "fissile.accountRules" (list (print .Release.Name "-builder") (print .Release.Name "-build-logs")) }}
 {{- end }}
 
 {{/* Takes a list of ClusterRoles. The rights to make service accounts and bind them to those. */}}

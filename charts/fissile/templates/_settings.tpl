@@ -13,15 +13,19 @@ FISSION_FUNCTION_NAMESPACE: {{ include "fissile.names" (list .Values.functionNam
 FISSION_RESOURCE_NAMESPACES: {{ include "fissile.additionalNamespaces" . | quote }}
 {{- end }}
 
-{{- define "fissile.settings.executor" -}}
+{{- define "fissile.fetcherSettings" -}}
 {{- $fetcher := .Values.fetcher | default dict -}}
-ADOPT_EXISTING_RESOURCES: {{ .Values.executor.adoptExistingResources | quote }}
 FETCHER_IMAGE: {{ include "fissile.image" (list . "fetcher") | quote }}
 FETCHER_IMAGE_PULL_POLICY: {{ .Values.pullPolicy }}
 FETCHER_MAXCPU: {{ dig "resources" "limits" "cpu" "" $fetcher | include "fissile.text" | quote }}
 FETCHER_MAXMEM: {{ dig "resources" "limits" "memory" "" $fetcher | include "fissile.text" | quote }}
 FETCHER_MINCPU: {{ dig "resources" "requests" "cpu" "" $fetcher | include "fissile.text" | quote }}
 FETCHER_MINMEM: {{ dig "resources" "requests" "memory" "" $fetcher | include "fissile.text" | quote }}
+{{- end }}
+
+{{- define "fissile.settings.executor" -}}
+ADOPT_EXISTING_RESOURCES: {{ .Values.executor.adoptExistingResources | quote }}
+{{ include "fissile.fetcherSettings" . }}
 RUNTIME_IMAGE_PULL_POLICY: {{ .Values.pullPolicy }}
 {{- if (.Values.runtimePodSpec).enabled }}
 FISSILE_RUNTIME_POD_SPEC: {{ .Values.runtimePodSpec.podSpec | default dict | toJson | quote }}
@@ -46,4 +50,11 @@ FISSILE_JWT_ISSUER: {{ .Values.authentication.jwtIssuer | quote }}
 {{- end }}
 
 {{- define "fissile.settings.buildermgr" -}}
+BUILDER_IMAGE_PULL_POLICY: {{ .Values.pullPolicy }}
+{{ include "fissile.fetcherSettings" . }}
+FISSILE_BUILD_TIMEOUT_SECONDS: {{ .Values.buildermgr.buildTimeoutSeconds | include "fissile.text" | quote }}
+FISSILE_PARALLEL_BUILDS: {{ .Values.buildermgr.parallelBuilds | include "fissile.text" | quote }}
+{{- if (.Values.builderPodSpec).enabled }}
+FISSILE_BUILDER_POD_SPEC: {{ .Values.builderPodSpec.podSpec | default dict | toJson | quote }}
+{{- end }}
 {{- end }}

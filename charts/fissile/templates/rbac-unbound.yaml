@@ -1,4 +1,4 @@
-{{- /* Onboarding binds these three in each tenant. */}}
+{{- /* Onboarding binds these four in each tenant. */}}
 {{ include "fissile.role" (list . (print .Release.Name "-fetcher") "") }}
 rules:
   - apiGroups: [fission.io]
@@ -11,6 +11,11 @@ rules:
 rules:
   - apiGroups: [fission.io]
     resources: [packages]
+    verbs: [get]
+{{ include "fissile.role" (list . (print .Release.Name "-build-logs") "") }}
+rules:
+  - apiGroups: [""]
+    resources: [pods/log]
     verbs: [get]
 {{ include "fissile.role" (list . (print .Release.Name "-config-reader") "") }}
 rules:

@@ -1,39 +1,44 @@
-//! Keeps the status of Packages, and the builder's service account.
+//! Builds Packages from source, each in a Job, and keeps their status.
+//!
+//! ```text
+//! resources --> plan: what a Package needs --> turns --> job --> progress --> its status
+//! ```
 
+mod builder;
+mod environments;
+mod evidence;
+mod job;
 mod packages;
+mod plan;
+mod progress;
+mod record;
+mod references;
+mod report;
+mod resources;
+mod settings;
+mod turns;
 
-use std::process::ExitCode;
+use std::{process::ExitCode, sync::Arc};
 
-use clap::Parser;
-use ns_lifecycle::Placement;
-use service::{Component, Server, settings};
-use workload::{Accounts, BUILDER_ACCOUNT, Grant, PackageSummary};
+use service::{Component, Server, Term};
 
-#[derive(Parser)]
-#[command(version, about)]
-struct Arguments {
-    #[command(flatten)]
-    common: settings::Settings,
-}
+use crate::{resources::Resources, settings::Arguments};
 
 fn main() -> ExitCode {
-    let arguments: Arguments = settings::parse();
-    service::main(Component::Buildermgr, arguments.common, run)
-}
-
-async fn run(server: Server) -> anyhow::Result<()> {
-    let grants = vec![Grant { role: "builder", to: None }];
-    let accounts = Accounts::watch(&server, BUILDER_ACCOUNT, Placement::builder_namespace, grants);
-    let packages = server.watches.watch(None, PackageSummary::stored);
-    let leading = async {
-        server.shutdown.run_until_cancelled(server.warmed_up()).await;
-        let lead = async |term: service::Term| {
-            let _accounts = accounts.subscribe(&server, &term.client);
-            let _packages = packages::subscribe(&server, &term.client, &packages);
+    let Arguments { common, builds } = service::settings::parse();
+    service::main(Component::Buildermgr, common, async |server: Server| {
+        let resources = Arc::new(Resources::watch(&server, builds));
+        let lead = async |term: Term| {
+            let _accounts = resources.accounts.subscribe(&server, &term.client);
+            let _environments = environments::subscribe(&server, &term.client, &resources);
+            let packages = packages::subscribe(&server, &term.client, &resources);
             let _leading = term.announce();
-            std::future::pending().await
+            packages.await
         };
-        server.election.run(&server.shutdown, lead).await
-    };
-    server.serve(Default::default(), leading).await
+        let leading = async {
+            server.shutdown.run_until_cancelled(server.warmed_up()).await;
+            server.election.run(&server.shutdown, lead).await
+        };
+        server.serve(Default::default(), leading).await
+    })
 }

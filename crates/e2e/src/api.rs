@@ -36,6 +36,7 @@ pub const FUNCTION: Kind = kind("fission.io/v1", "Function", "functions");
 pub const HPA: Kind = kind("autoscaling/v2", "HorizontalPodAutoscaler", "horizontalpodautoscalers");
 pub const HTTP_ROUTE: Kind = kind("gateway.networking.k8s.io/v1", "HTTPRoute", "httproutes");
 pub const INGRESS: Kind = kind("networking.k8s.io/v1", "Ingress", "ingresses");
+pub const JOB: Kind = kind("batch/v1", "Job", "jobs");
 pub const LEASE: Kind = kind("coordination.k8s.io/v1", "Lease", "leases");
 pub const NAMESPACE: Kind = kind("v1", "Namespace", "namespaces");
 pub const PACKAGE: Kind = kind("fission.io/v1", "Package", "packages");

@@ -19,6 +19,8 @@ pub struct AuditEntry {
     pub verb: String,
     pub resource: String,
     pub uri: String,
+    /// The status of the response.
+    pub code: u64,
 }
 
 impl AuditEntry {
@@ -49,6 +51,7 @@ impl Audit {
             verb: text(&event["verb"]).to_owned(),
             resource: text(&event["objectRef"]["resource"]).to_owned(),
             uri: text(&event["requestURI"]).to_owned(),
+            code: event["responseStatus"]["code"].as_u64().unwrap_or_default(),
         });
         Ok(entries.collect())
     }

@@ -58,6 +58,8 @@ impl Function<'_> {
                 "name": self.name,
                 "image": RUNTIME_IMAGE,
                 "ports": [{"containerPort": 8888}],
+                // With no request it would get next to no CPU while the node is busy.
+                "resources": {"requests": {"cpu": "10m"}},
                 "env": [{"name": CODE_VARIABLE, "value": self.code}],
             });
             self = self.spec(json!({

@@ -16,6 +16,7 @@ pub struct Function<'a> {
     pub code: String,
     pub(crate) namespace: &'a Namespace<'a>,
     archive: Option<Value>,
+    keeps_package: bool,
     pub(crate) spec: Value,
 }
 
@@ -33,7 +34,15 @@ impl Namespace<'_> {
             "idletimeout": 86400,
         });
         let path = format!("/{code}");
-        Function { name: name.to_owned(), path, code, namespace: self, archive: None, spec }
+        Function {
+            name: name.to_owned(),
+            path,
+            code,
+            namespace: self,
+            archive: None,
+            keeps_package: false,
+            spec,
+        }
     }
 
     /// Applies an HTTPTrigger. `fields` replace those of its spec, which has no path.
@@ -58,6 +67,10 @@ impl Function<'_> {
         Self { archive: Some(archive), ..self }
     }
 
+    pub(crate) fn keeping_its_package(self) -> Self {
+        Self { keeps_package: true, ..self }
+    }
+
     pub fn environment(mut self, name: &str) -> Self {
         self.spec["environment"]["name"] = name.into();
         self
@@ -73,7 +86,7 @@ impl Function<'_> {
     pub async fn apply(self) -> Result<Self> {
         let archive = self.archive.clone().unwrap_or_else(|| literal(self.code.as_bytes()));
         let package = json!({"environment": self.spec["environment"], "deployment": archive});
-        if self.spec["package"].get("packageref").is_some() {
+        if self.spec["package"].get("packageref").is_some() && !self.keeps_package {
             self.namespace.apply(PACKAGE, &self.name, json!({"spec": package})).await?;
         }
         self.namespace.apply(FUNCTION, &self.name, json!({"spec": self.spec})).await?;

@@ -7,6 +7,7 @@
 pub mod api;
 mod archive;
 mod audit;
+pub mod build;
 mod call;
 pub mod command;
 mod control_plane;

@@ -184,7 +184,13 @@ impl Namespace<'_> {
         eventually(&format!("{} {name} to be {status}/{reason}", kind.name), async || {
             let object = self.get(kind, name).await?;
             let found = api::condition(&object, "Ready");
-            let current = found["observedGeneration"] == object["metadata"]["generation"];
+            // Plain code needs no build in any generation, so that condition names none.
+            let generation = if reason == "NoBuildRequired" {
+                &Value::Null
+            } else {
+                &object["metadata"]["generation"]
+            };
+            let current = found["observedGeneration"] == *generation;
             let wanted = found["status"] == status && found["reason"] == reason;
             ensure!(current && wanted, "its status is {}", object["status"]);
             Ok(object)

@@ -16,6 +16,7 @@ use crate::{
     dispatch::Dispatch,
     leader::Leader,
     outcomes::{Attempt, Outcome},
+    packages::package_ready,
     recipe::{Blocked, Recipe},
     resources::{Environment, Function},
 };
@@ -91,13 +92,7 @@ fn ignored(fields: &[(&str, bool)], unknown: &[String]) -> Option<Fault> {
 
 fn ignored_in_environment(spec: &EnvironmentSpec, unknown: &[String]) -> Option<Fault> {
     let asks_to_share = spec.allowed_functions_per_container == FunctionsPerContainer::Infinite;
-    ignored(
-        &[
-            ("builder", !spec.builder.image.is_empty()),
-            ("allowedFunctionsPerContainer", asks_to_share && !spec.is_shared()),
-        ],
-        unknown,
-    )
+    ignored(&[("allowedFunctionsPerContainer", asks_to_share && !spec.is_shared())], unknown)
 }
 
 fn ignored_in_function(spec: &FunctionSpec, unknown: &[String]) -> Option<Fault> {
@@ -170,6 +165,12 @@ impl Functions {
     }
 
     async fn describe_function(&self, function: &Arc<Function>) -> anyhow::Result<()> {
+        let package = function.spec.as_ref().ok().and_then(|definition| {
+            self.leader.resources.packages.get(&function.namespace, definition.spec.package_name())
+        });
+        if package.as_ref().is_some_and(|package| self.leader.package_edits.contains(package)) {
+            return Ok(());
+        }
         let outcome = self.judge(function);
         let mut wanted =
             Vec::from_iter(outcome.as_ref().map(|outcome| ready(outcome, "it can be called")));
@@ -178,6 +179,7 @@ impl Functions {
                 ignored_in_function(&definition.spec, &function.unknown_fields)
             });
         wanted.extend(support(&function.status, ignored.as_ref()));
+        wanted.extend(package.and_then(|package| package_ready(function, &package)));
         function.set_conditions::<FunctionSpec>(&self.leader.client, &wanted).await
     }
 }

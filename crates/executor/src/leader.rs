@@ -14,6 +14,7 @@ use crate::{
     executors,
     jobs::Reservations,
     outcomes::Outcomes,
+    packages::RecentEdits,
     resources::Resources,
     tenant_ready,
 };
@@ -25,6 +26,7 @@ pub struct Leader {
     pub resources: Arc<Resources>,
     pub configs: Configs,
     pub outcomes: Outcomes,
+    pub package_edits: RecentEdits,
     pub reservations: Reservations,
 }
 
@@ -39,6 +41,7 @@ pub async fn lead(
         resources: resources.clone(),
         configs: Configs::new(term.client.clone()),
         outcomes: Outcomes::default(),
+        package_edits: RecentEdits::follow(&resources.packages),
         reservations: Reservations::follow(&resources.pods),
     });
     let (dispatcher, dispatch) = Dispatcher::new(server, leader.clone(), term.number);
@@ -57,6 +60,7 @@ pub async fn lead(
         loop {
             tokio::select! {
                 tenant = leader.outcomes.changed.pop() => functions.resync(&tenant),
+                tenant = leader.package_edits.settled() => functions.resync(&tenant),
                 tenant = leader.configs.changed.pop() => {
                     dispatch.review_tenant(&tenant);
                     executors.iter().chain([&functions]).for_each(|part| part.resync(&tenant));

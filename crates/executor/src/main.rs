@@ -16,6 +16,7 @@ mod executors;
 mod jobs;
 mod leader;
 mod outcomes;
+mod packages;
 mod recipe;
 mod resources;
 mod settings;
@@ -32,7 +33,7 @@ use crate::{dispatch::SlotsService, resources::Resources, settings::Arguments};
 fn main() -> ExitCode {
     let Arguments { common, executor } = service::settings::parse();
     service::main(Component::Executor, common, async |server: Server| {
-        let (signer, templates) = executor.prepare()?;
+        let (signer, templates) = executor.prepare(&server.settings.pod_namespace)?;
         let resources = Arc::new(Resources::watch(&server, signer, templates));
         let slots = SlotsService::default();
         let leading = async {

@@ -126,7 +126,8 @@ fn find_code(
     })?;
     let digest = summary.deployment.clone();
     let digest = digest.ok_or_else(|| {
-        Fault::new("PackageNotReady", format_args!("Package {name} has no deployment archive"))
+        let message = format_args!("Package {name} has no deployment archive; its status says why");
+        Fault::new("PackageNotReady", message)
     })?;
     let load = Load {
         function: FunctionId {

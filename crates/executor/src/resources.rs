@@ -1,6 +1,6 @@
 //! The executor's caches. Every replica keeps them, so that a standby can lead at once.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::sync::Arc;
 
 use fission_api::{EnvironmentSpec, FunctionSpec, Invalid};
 use k8s_openapi::{
@@ -13,19 +13,12 @@ use prometheus_client::metrics::counter::Counter;
 use service::{Fault, Server, Stored};
 use slots::FunctionKey;
 use workload::{
-    Accounts, FETCHER_ACCOUNT, FunctionPod, Grant, Install, Objects, PackageSummary, digest,
-    safety, template::Templates,
+    Accounts, FETCHER_ACCOUNT, FunctionPod, Grant, Inherited, Install, Objects, PackageSummary,
+    digest, safety, template::Templates,
 };
 
 const OWN_ACCOUNT: &str = "fissile-executor";
 const LONGEST_LABEL_VALUE: usize = 63;
-
-/// Labels and annotations that a resource passes on to what is made for it.
-#[derive(Debug, Default, PartialEq)]
-pub struct Inherited {
-    pub labels: BTreeMap<String, String>,
-    pub annotations: BTreeMap<String, String>,
-}
 
 #[derive(Debug, PartialEq)]
 pub struct Runtime {
@@ -79,8 +72,8 @@ impl Resources {
         let templates = Arc::new(templates);
         let itself = (server.settings.pod_namespace.to_string(), OWN_ACCOUNT.to_owned());
         let grants = vec![
-            Grant { role: "fetcher", to: None },
-            Grant { role: "config-reader", to: Some(itself) },
+            Grant { role: "fetcher", to: None, beside_pods: false },
+            Grant { role: "config-reader", to: Some(itself), beside_pods: false },
         ];
         let shared = templates.clone();
         let counter = |name, help| server.metrics.add(name, help, Counter::default());
@@ -189,7 +182,7 @@ fn runtime(
         .iter()
         .try_for_each(|container| safety::check_container("spec.runtime.container", container))?;
     overlays.podspec.iter().try_for_each(|pod| safety::check_pod("spec.runtime.podspec", pod))?;
-    let mut inherited = inherited(metadata);
+    let mut inherited = Inherited::from(metadata);
     if spec.allow_access_to_external_network {
         inherited.annotations.insert("sidecar.istio.io/inject".to_owned(), "false".to_owned());
     }
@@ -224,31 +217,5 @@ fn definition(
         return Err(Invalid::new("metadata.name", "must be at most 63 characters").into());
     }
     spec.podspec.iter().try_for_each(|pod| safety::check_pod("spec.podspec", pod))?;
-    Ok(Definition { spec, inherited: inherited(metadata) })
-}
-
-/// Leaves out the keys that mean something to Fissile, to Kubernetes' controllers or to the tool
-/// that deployed the resource: that would take our objects for its own, and prune them.
-fn inherited(metadata: &ObjectMeta) -> Inherited {
-    use fission_api::labels::*;
-    const KEYS: [&str; 5] =
-        [FUNCTION_NAME, FUNCTION_NAMESPACE, FUNCTION_UID, MANAGED, "pod-template-hash"];
-    const DOMAINS: [&str; 8] = [
-        "fissile.io/",
-        "fission.io/",
-        "deployment.kubernetes.io/",
-        "kubectl.kubernetes.io/",
-        "argocd.argoproj.io/",
-        "fluxcd.io/",
-        "helm.sh/",
-        "applyset.kubernetes.io/",
-    ];
-    let keep = |all: &Option<BTreeMap<String, String>>| {
-        let mut kept = all.clone().unwrap_or_default();
-        kept.retain(|key, _| {
-            !KEYS.contains(&key.as_str()) && !DOMAINS.iter().any(|domain| key.contains(domain))
-        });
-        kept
-    };
-    Inherited { labels: keep(&metadata.labels), annotations: keep(&metadata.annotations) }
+    Ok(Definition { spec, inherited: Inherited::from(metadata) })
 }

@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 use std::fs;
+use std::path::Path;
 
 use http::uri::Authority;
 use http::{HeaderValue, StatusCode, Uri};
@@ -11,8 +12,8 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use tokio::time::timeout;
 
-use crate::Settings;
-use crate::client::{Client, STALL_TIMEOUT, Trust, causes};
+use crate::client::{Client, PAUSES_MS, STALL_TIMEOUT, Trust, causes};
+use crate::settings::Access;
 
 /// Several times the largest object that etcd stores by default.
 const MAX_OBJECT_BYTES: usize = 8 * 1024 * 1024;
@@ -57,18 +58,12 @@ pub(crate) struct Api {
 
 impl Api {
     /// Reads the token now, since the kubelet replaces it while a pod waits in its pool.
-    pub(crate) fn new(settings: &Settings, namespace: &str) -> Result<Self, Failure> {
-        let token_path = settings.account_dir.join("token");
-        let unusable = |cause: &dyn Display| {
-            let message = format!("cannot use {}: {cause}", token_path.display());
-            Failure::new(Reason::ApiUnavailable, message)
-        };
-        let token = fs::read_to_string(&token_path).map_err(|error| unusable(&error))?;
-        let authorization =
-            format!("Bearer {}", token.trim()).try_into().map_err(|error| unusable(&error))?;
-        let client = Client::new(&Trust::File(settings.account_dir.join("ca.crt")))
-            .map_err(|cause| Failure::new(Reason::ApiUnavailable, cause))?;
-        let (server, namespace) = (settings.api_server.clone(), namespace.to_owned());
+    pub(crate) fn new(access: &Access, namespace: &str) -> Result<Self, Failure> {
+        let unavailable = |cause| Failure::new(Reason::ApiUnavailable, cause);
+        let authorization = bearer(&access.account_dir.join("token")).map_err(unavailable)?;
+        let client =
+            Client::new(&Trust::File(access.account_dir.join("ca.crt"))).map_err(unavailable)?;
+        let (server, namespace) = (access.api_server.clone(), namespace.to_owned());
         Ok(Self { client, server, authorization, namespace })
     }
 
@@ -93,7 +88,7 @@ impl Api {
             format!("https://{server}/{group_path}/namespaces/{namespace}/{plural}/{name}")
                 .parse()
                 .map_err(|error| unavailable(&error))?;
-        let response = self.client.get(&uri, Some(&self.authorization)).await;
+        let response = self.client.get(&uri, Some(&self.authorization), PAUSES_MS).await;
         let (head, body) = response.map_err(|cause| unavailable(&cause))?.into_parts();
         let body = timeout(STALL_TIMEOUT, Limited::new(body, MAX_OBJECT_BYTES).collect())
             .await
@@ -119,4 +114,10 @@ impl Api {
             _ => Err(unavailable(&explanation())),
         }
     }
+}
+
+pub(crate) fn bearer(token_file: &Path) -> Result<HeaderValue, String> {
+    let unusable = |cause: &dyn Display| format!("cannot use {}: {cause}", token_file.display());
+    let token = fs::read_to_string(token_file).map_err(|error| unusable(&error))?;
+    format!("Bearer {}", token.trim()).try_into().map_err(|error| unusable(&error))
 }

@@ -19,7 +19,9 @@ pub(crate) fn verify(archive: &Path, expected: &str) -> Result<(), Failure> {
     if expected.is_empty() {
         return Ok(());
     }
-    let actual = sha256_hex(archive).map_err(|error| write_failed(archive, &error))?;
+    let actual = File::open(archive)
+        .and_then(|file| sha256_hex(&file))
+        .map_err(|error| write_failed(archive, &error))?;
     if actual.eq_ignore_ascii_case(expected) {
         return Ok(());
     }
@@ -27,8 +29,8 @@ pub(crate) fn verify(archive: &Path, expected: &str) -> Result<(), Failure> {
     Err(Failure::new(Reason::ChecksumMismatch, message))
 }
 
-fn sha256_hex(path: &Path) -> io::Result<String> {
-    let mut reader = BufReader::with_capacity(64 * 1024, File::open(path)?);
+pub(crate) fn sha256_hex(file: &File) -> io::Result<String> {
+    let mut reader = BufReader::with_capacity(64 * 1024, file);
     let mut hash = digest::Context::new(&digest::SHA256);
     while let chunk @ [_, ..] = reader.fill_buf()? {
         hash.update(chunk);

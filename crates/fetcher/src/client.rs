@@ -1,4 +1,4 @@
-//! GET requests over http and https, with a few retries.
+//! Requests over http and https.
 
 use std::error::Error;
 use std::path::PathBuf;
@@ -8,7 +8,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::header::{AUTHORIZATION, USER_AGENT};
 use http::{HeaderValue, Request, Response, StatusCode, Uri};
-use http_body_util::Empty;
+use http_body_util::combinators::UnsyncBoxBody;
 use hyper::body::Incoming;
 use hyper_rustls::{ConfigBuilderExt, HttpsConnector};
 use hyper_util::client::legacy::{self, connect::HttpConnector};
@@ -22,8 +22,9 @@ use tokio::time::{sleep, timeout};
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long a server may stay silent.
 pub(crate) const STALL_TIMEOUT: Duration = Duration::from_secs(30);
-const RETRY_PAUSES: [Duration; 3] =
-    [Duration::from_millis(50), Duration::from_millis(250), Duration::from_secs(1)];
+pub(crate) const PAUSES_MS: &[u64] = &[50, 250, 1000];
+
+type Body = UnsyncBoxBody<Bytes, std::io::Error>;
 
 /// Whose certificates a client accepts.
 pub(crate) enum Trust {
@@ -33,7 +34,7 @@ pub(crate) enum Trust {
     File(PathBuf),
 }
 
-pub(crate) struct Client(legacy::Client<HttpsConnector<HttpConnector>, Empty<Bytes>>);
+pub(crate) struct Client(legacy::Client<HttpsConnector<HttpConnector>, Body>);
 
 impl Client {
     pub(crate) fn new(trust: &Trust) -> Result<Self, String> {
@@ -44,39 +45,48 @@ impl Client {
         Ok(Self(legacy::Client::builder(TokioExecutor::new()).build(connector)))
     }
 
-    /// Retries a failed connection, a 429 and a 5xx. Returns the last outcome, whatever it is.
+    /// Tries again after each pause while the fault may pass. Returns the last outcome.
     pub(crate) async fn get(
         &self,
         uri: &Uri,
         authorization: Option<&HeaderValue>,
+        pauses_ms: &[u64],
     ) -> Result<Response<Incoming>, String> {
-        for pause in RETRY_PAUSES {
-            if let Ok(response) = self.get_once(uri, authorization).await
-                && !response.status().is_server_error()
-                && response.status() != StatusCode::TOO_MANY_REQUESTS
+        let once = || {
+            let mut request = Request::get(uri);
+            if let Some(authorization) = authorization {
+                request = request.header(AUTHORIZATION, authorization);
+            }
+            self.send(request, Body::default(), STALL_TIMEOUT)
+        };
+        for &pause in pauses_ms {
+            if let Ok(response) = once().await
+                && !is_passing(response.status())
             {
                 return Ok(response);
             }
-            sleep(pause).await;
+            sleep(Duration::from_millis(pause)).await;
         }
-        self.get_once(uri, authorization).await
+        once().await
     }
 
-    async fn get_once(
+    pub(crate) async fn send(
         &self,
-        uri: &Uri,
-        authorization: Option<&HeaderValue>,
+        request: http::request::Builder,
+        body: Body,
+        limit: Duration,
     ) -> Result<Response<Incoming>, String> {
-        let mut request = Request::get(uri).header(USER_AGENT, "fissile-fetcher");
-        if let Some(authorization) = authorization {
-            request = request.header(AUTHORIZATION, authorization);
-        }
-        let request = request.body(Empty::new()).map_err(|error| error.to_string())?;
-        timeout(STALL_TIMEOUT, self.0.request(request))
+        let request = request.header(USER_AGENT, "fissile-fetcher").body(body);
+        timeout(limit, self.0.request(request.map_err(|error| error.to_string())?))
             .await
-            .map_err(|_| format!("no answer within {STALL_TIMEOUT:?}"))?
+            .map_err(|_| format!("no answer within {limit:?}"))?
             .map_err(|error| causes(&error))
     }
+}
+
+pub(crate) fn is_passing(status: StatusCode) -> bool {
+    status == StatusCode::TOO_MANY_REQUESTS
+        || (status.is_server_error() && status != StatusCode::INSUFFICIENT_STORAGE)
 }
 
 pub(crate) fn tcp_connector() -> HttpConnector {

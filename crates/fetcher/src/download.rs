@@ -1,4 +1,4 @@
-//! Downloads an archive. The service account's token never comes near this module.
+//! Downloads an archive. The API server's token never comes near this module.
 
 use std::fmt::Display;
 use std::path::Path;
@@ -11,25 +11,40 @@ use tokio::fs::File;
 use tokio::io::AsyncWriteExt;
 use tokio::time::timeout;
 
-use crate::client::{Client, STALL_TIMEOUT, Trust, causes};
+use crate::client::{Client, PAUSES_MS, STALL_TIMEOUT, Trust, causes};
 use crate::disk::write_failed;
+use crate::storage::{self, Storage};
 use crate::url::Url;
 
 const MAX_REDIRECTS: usize = 10;
-const MAX_DOWNLOAD_BYTES: u64 = if cfg!(test) { 1 << 20 } else { 1 << 30 };
+pub(crate) const MAX_DOWNLOAD_BYTES: u64 = if cfg!(test) { 1 << 20 } else { 1 << 30 };
 
-pub(crate) async fn download(url: &str, trust: &Trust, to: &Path) -> Result<(), Failure> {
+pub(crate) async fn download(
+    url: &str,
+    trust: &Trust,
+    storage: Option<&Storage>,
+    to: &Path,
+) -> Result<(), Failure> {
     let mut url = Url::parse(url.as_bytes()).ok_or_else(|| {
         Failure::new(Reason::DownloadFailed, "the archive's url is not a valid http or https URL")
     })?;
+    let storage = storage.filter(|storage| storage.serves(&url.uri));
+    if let Some(storage) = storage {
+        url.authorization = Some(storage.authorization().map_err(|cause| failed(&url, cause))?);
+    }
+    let pauses = if storage.is_some() { storage::PAUSES_MS } else { PAUSES_MS };
     for _ in 0..=MAX_REDIRECTS {
         let client = Client::new(if url.is_https() { trust } else { &Trust::Nobody })
             .map_err(|cause| failed(&url, cause))?;
-        let response = client.get(&url.uri, url.authorization.as_ref()).await;
+        let response = client.get(&url.uri, url.authorization.as_ref(), pauses).await;
         let (head, body) = response.map_err(|cause| failed(&url, cause))?.into_parts();
         match (head.status.as_u16(), head.headers.get(LOCATION)) {
             (200, _) => return save(&url, body, to).await,
             (301..=303 | 307 | 308, Some(location)) => url = redirect(&url, location.as_bytes())?,
+            _ if storage.is_some_and(|storage| storage.serves(&url.uri)) => {
+                let cause = storage::answer_of(body).await;
+                return Err(failed(&url, format_args!("{}: {}", head.status, cause.trim())));
+            }
             _ => return Err(failed(&url, format_args!("the server answered {}", head.status))),
         }
     }

@@ -3,16 +3,13 @@
 use std::path::Path;
 use std::time::Duration;
 
-use fission_api::{Archive, Content, EnvironmentSpec, Package};
-use loading::{Failure, Load, PackageId, Reason};
+use fission_api::EnvironmentSpec;
+use loading::{Failure, Load, Reason};
 use tokio::time::{Instant, timeout_at};
 
 use crate::admission::{Admission, Turn};
-use crate::api::{self, Api};
-use crate::client::Trust;
-use crate::disk::{self, write_failed};
-use crate::download::download;
-use crate::{Settings, archive, mounts, runtime};
+use crate::api::Api;
+use crate::{Settings, archive, disk, mounts, package, runtime};
 
 const MAX_TIME_LIMIT: Duration = Duration::from_secs(3600);
 
@@ -59,7 +56,7 @@ impl Loader {
     }
 
     async fn fetch_all(&self, load: &Load, code_path: &Path, turn: &Turn) -> Result<(), Failure> {
-        let api = Api::new(&self.settings, &load.function.namespace)?;
+        let api = Api::new(&self.settings.access, &load.function.namespace)?;
         tokio::try_join!(
             self.fetch_code(&api, load, code_path, turn),
             mounts::fetch::<mounts::Secret>(&api, &load.secrets, &self.settings.secrets_dir),
@@ -75,31 +72,18 @@ impl Loader {
         code_path: &Path,
         turn: &Turn,
     ) -> Result<(), Failure> {
-        let package = api.get(&api::PACKAGE, &load.package.name).await?;
-        let archive = expected_archive(package, &load.package)?;
         // In the code volume, so that the last step is a rename.
         let fetched =
             self.settings.code_dir.join(format!(".fissile-{}.archive", load.function.uid));
-        match archive.content() {
-            Some(Content::Literal(bytes)) => tokio::fs::write(&fetched, bytes)
-                .await
-                .map_err(|error| write_failed(&fetched, &error))?,
-            Some(Content::Url(url)) => download(url, &Trust::System, &fetched).await?,
-            Some(Content::Oci(_)) => {
-                let message = "oci archives are not supported; use a literal or a url";
-                return Err(Failure::new(Reason::NotSupported, message));
-            }
-            None => {
-                let message = format!("Package {} has no deployment archive", load.package.name);
-                return Err(Failure::new(Reason::InvalidArchive, message));
-            }
-        }
+        let storage = self.settings.access.storage.as_ref();
+        let sum =
+            package::fetch(api, storage, &load.package, |spec| spec.deployment, &fetched).await?;
         let (code_path, keep_archive) = (code_path.to_owned(), load.keep_archive);
         let turn = turn.clone();
         disk::blocking(move || {
             // This runs on after a time-out, and the next try must not start beside it.
             let _turn = turn;
-            archive::verify(&fetched, &archive.checksum.sum)?;
+            archive::verify(&fetched, &sum)?;
             archive::install(&fetched, &code_path, keep_archive)
         })
         .await
@@ -115,18 +99,4 @@ fn check_names(load: &Load) -> Result<(), Failure> {
         Some(name) => Err(Failure::new(Reason::InvalidRequest, format!("{name:?} is not a name"))),
         None => Ok(()),
     }
-}
-
-fn expected_archive(package: Package, expected: &PackageId) -> Result<Archive, Failure> {
-    let changed = |how: &str| {
-        Failure::new(Reason::PackageChanged, format!("Package {} {how}", expected.name))
-    };
-    if package.metadata.uid.as_ref() != Some(&expected.uid) {
-        return Err(changed("was replaced"));
-    }
-    let spec = package.spec.map_err(|invalid| changed(&format!("is now invalid: {invalid}")))?;
-    if spec.deployment.digest() != expected.digest {
-        return Err(changed("has another deployment archive now"));
-    }
-    Ok(spec.deployment)
 }

@@ -7,7 +7,7 @@ use tokio::signal::unix::{SignalKind, signal};
 fn main() -> ExitCode {
     tracing_subscriber::fmt().json().flatten_event(true).with_writer(std::io::stderr).init();
     match start() {
-        Ok(()) => ExitCode::SUCCESS,
+        Ok(code) => code.into(),
         Err(error) => {
             tracing::error!("{error}");
             ExitCode::FAILURE
@@ -15,24 +15,35 @@ fn main() -> ExitCode {
     }
 }
 
-fn start() -> Result<(), Box<dyn Error>> {
-    let settings = Settings::from_env()?;
+/// What a shell would report. A build that is stopped has not failed, so its Job tries again.
+const STOPPED: u8 = 143;
+
+fn start() -> Result<u8, Box<dyn Error>> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let outcome = runtime.block_on(serve_until_signal(settings));
+    let outcome = runtime.block_on(work_until_signal());
     // The pod is ending, so a half-unpacked archive is not worth waiting for.
     runtime.shutdown_background();
     outcome
 }
 
-async fn serve_until_signal(settings: Settings) -> Result<(), Box<dyn Error>> {
+async fn work_until_signal() -> Result<u8, Box<dyn Error>> {
     // PID 1 ignores the signals that it does not handle.
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
+    let signalled = async {
+        tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
+    };
+    if let Ok(step) = std::env::var(loading::build::STEP_ENV) {
+        return Ok(tokio::select! {
+            code = fetcher::build::perform(&step) => code,
+            () = signalled => STOPPED,
+        });
+    }
+    let settings = Settings::from_env()?;
     let listener = fetcher::listen(&settings).await?;
     tracing::info!(address = %listener.local_addr()?, "listening");
     tokio::select! {
         never = fetcher::serve(listener, settings) => match never {},
-        _ = terminate.recv() => Ok(()),
-        _ = interrupt.recv() => Ok(()),
+        () = signalled => Ok(0),
     }
 }

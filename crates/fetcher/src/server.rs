@@ -173,7 +173,9 @@ fn failure_response(failure: &Failure) -> Response<Full<Bytes>> {
         | Reason::DownloadFailed
         | Reason::LoadFailed => StatusCode::BAD_GATEWAY,
         Reason::TimedOut => StatusCode::GATEWAY_TIMEOUT,
-        Reason::WriteFailed | Reason::Unknown => StatusCode::INTERNAL_SERVER_ERROR,
+        Reason::WriteFailed | Reason::BuildFailed | Reason::UploadFailed | Reason::Unknown => {
+            StatusCode::INTERNAL_SERVER_ERROR
+        }
     };
     let mut response = respond(status, serde_json::json!(failure).to_string());
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));

@@ -1,9 +1,12 @@
 use std::fmt::Display;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::PathBuf;
+use std::str::FromStr;
 
 use http::uri::Authority;
 use loading::Verifier;
+
+use crate::storage::{self, Storage};
 
 const API_HOST_ENV: &str = "KUBERNETES_SERVICE_HOST";
 const API_PORT_ENV: &str = "KUBERNETES_SERVICE_PORT";
@@ -25,49 +28,83 @@ pub struct Settings {
     pub(crate) pod_uid: String,
     /// By default the protocol's port, on every address.
     pub(crate) listen: Option<SocketAddr>,
-    pub(crate) api_server: Authority,
+    pub(crate) access: Access,
     pub(crate) runtime: SocketAddr,
     /// Holds the kernel's lists of the pod's connections, `tcp` and `tcp6`.
     pub(crate) sockets_dir: PathBuf,
-    pub(crate) account_dir: PathBuf,
+
     pub(crate) code_dir: PathBuf,
     pub(crate) secrets_dir: PathBuf,
     pub(crate) configs_dir: PathBuf,
 }
 
-impl Settings {
-    pub fn from_env() -> Result<Self, BadSetting> {
-        Self::from_lookup(|name| std::env::var(name).ok())
+/// Where archives and their Packages come from.
+pub(crate) struct Access {
+    pub(crate) api_server: Authority,
+    pub(crate) account_dir: PathBuf,
+    pub(crate) storage: Option<Storage>,
+}
+
+struct Variables<F>(F);
+
+fn environment() -> Variables<impl Fn(&str) -> Option<String>> {
+    Variables(|name: &str| std::env::var(name).ok())
+}
+
+impl<F: Fn(&str) -> Option<String>> Variables<F> {
+    fn optional<T: FromStr<Err: Display>>(
+        &self,
+        name: &'static str,
+    ) -> Result<Option<T>, BadSetting> {
+        let text = self.0(name).filter(|text| !text.trim().is_empty());
+        text.map(|text| text.trim().parse().map_err(|error| bad(name, error))).transpose()
     }
 
-    fn from_lookup(lookup: impl Fn(&str) -> Option<String>) -> Result<Self, BadSetting> {
-        let optional =
-            |name| lookup(name).map(|text| text.trim().to_owned()).filter(|text| !text.is_empty());
-        let required = |name| optional(name).ok_or_else(|| bad(name, "is not set"));
+    fn required<T: FromStr<Err: Display>>(&self, name: &'static str) -> Result<T, BadSetting> {
+        self.optional(name)?.ok_or_else(|| bad(name, "is not set"))
+    }
 
-        let verifier = Verifier::new(&required(loading::PUBLIC_KEY_ENV)?)
-            .map_err(|error| bad(loading::PUBLIC_KEY_ENV, error))?;
-        let pod_uid = required(loading::POD_UID_ENV)?;
-        let host = required(API_HOST_ENV)?;
-        let port: u16 =
-            required(API_PORT_ENV)?.parse().map_err(|error| bad(API_PORT_ENV, error))?;
+    fn access(&self) -> Result<Access, BadSetting> {
+        let (host, port): (String, u16) =
+            (self.required(API_HOST_ENV)?, self.required(API_PORT_ENV)?);
         let api_server = match host.parse::<Ipv6Addr>() {
             Ok(address) => format!("[{address}]:{port}"),
             Err(_) => format!("{host}:{port}"),
         };
-        let listen = optional(LISTEN_ENV).map(|text| text.parse()).transpose();
-        Ok(Self {
-            verifier,
-            pod_uid,
-            listen: listen.map_err(|error| bad(LISTEN_ENV, error))?,
+        let account_dir = PathBuf::from(loading::SERVICE_ACCOUNT_DIR);
+        let storage = |server| Storage { server, token_file: storage::token_file(&account_dir) };
+        Ok(Access {
             api_server: api_server.parse().map_err(|error| bad(API_HOST_ENV, error))?,
+            storage: self.optional(loading::STORAGE_ENV)?.map(storage),
+            account_dir,
+        })
+    }
+
+    fn settings(&self) -> Result<Settings, BadSetting> {
+        Ok(Settings {
+            verifier: Verifier::new(&self.required::<String>(loading::PUBLIC_KEY_ENV)?)
+                .map_err(|error| bad(loading::PUBLIC_KEY_ENV, error))?,
+            pod_uid: self.required(loading::POD_UID_ENV)?,
+            listen: self.optional(LISTEN_ENV)?,
+            access: self.access()?,
             runtime: (Ipv4Addr::LOCALHOST, loading::RUNTIME_PORT).into(),
             sockets_dir: "/proc/net".into(),
-            account_dir: loading::SERVICE_ACCOUNT_DIR.into(),
             code_dir: loading::CODE_DIR.into(),
             secrets_dir: loading::SECRETS_DIR.into(),
             configs_dir: loading::CONFIGS_DIR.into(),
         })
+    }
+}
+
+impl Access {
+    pub(crate) fn from_env() -> Result<Self, BadSetting> {
+        environment().access()
+    }
+}
+
+impl Settings {
+    pub fn from_env() -> Result<Self, BadSetting> {
+        environment().settings()
     }
 }
 
@@ -76,7 +113,7 @@ mod tests {
     use super::*;
 
     fn settings_with(changed: &str, value: &str) -> Result<Settings, BadSetting> {
-        Settings::from_lookup(|name| match name {
+        Variables(|name: &str| match name {
             _ if name == changed => Some(value.into()),
             loading::PUBLIC_KEY_ENV => Some(crate::testing::signer().public_key()),
             loading::POD_UID_ENV => Some("pod".into()),
@@ -84,11 +121,15 @@ mod tests {
             API_PORT_ENV => Some("443".into()),
             _ => None,
         })
+        .settings()
     }
 
     #[test]
     fn an_ipv6_api_server_gets_brackets() {
-        assert_eq!(settings_with(API_HOST_ENV, "fd00::1").unwrap().api_server, "[fd00::1]:443");
+        assert_eq!(
+            settings_with(API_HOST_ENV, "fd00::1").unwrap().access.api_server,
+            "[fd00::1]:443"
+        );
     }
 
     #[test]

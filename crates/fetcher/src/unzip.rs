@@ -20,9 +20,9 @@ const MAX_LINK_BYTES: u64 = 4096;
 #[derive(Clone, Copy)]
 pub(crate) struct Limits {
     /// Files, links and folders, those that a name only implies included.
-    entries: usize,
+    pub(crate) entries: usize,
     /// Counted as they are written, since a zip's declared sizes may lie.
-    bytes: u64,
+    pub(crate) bytes: u64,
 }
 
 impl Limits {
@@ -149,7 +149,7 @@ fn relative_path(name: &str) -> io::Result<PathBuf> {
 ///
 /// A later `..` could climb out of wherever another link leads. Without one, every step through a
 /// link that stays inside also stays inside.
-fn check_link(parent: &Path, target: &str) -> io::Result<()> {
+pub(crate) fn check_link(parent: &Path, target: &str) -> io::Result<()> {
     let steps = || Path::new(target).components().filter(|step| *step != Component::CurDir);
     let climbs = steps().take_while(|step| *step == Component::ParentDir).count();
     let descends = steps().skip(climbs).all(|step| matches!(step, Component::Normal(_)));

@@ -50,6 +50,9 @@ pub enum Reason {
     /// The runtime refused the function, or broke off.
     LoadFailed,
     TimedOut,
+    /// The build command failed, or left nothing usable.
+    BuildFailed,
+    UploadFailed,
     /// A reason from a fetcher of another release.
     #[serde(other)]
     Unknown,
@@ -74,10 +77,12 @@ impl Reason {
         Self::WriteFailed,
         Self::LoadFailed,
         Self::TimedOut,
+        Self::BuildFailed,
+        Self::UploadFailed,
         Self::Unknown,
     ];
 
-    pub fn as_str(self) -> &'static str {
+    pub const fn as_str(self) -> &'static str {
         match self {
             Self::Unauthorized => "Unauthorized",
             Self::InvalidRequest => "InvalidRequest",
@@ -96,6 +101,8 @@ impl Reason {
             Self::WriteFailed => "WriteFailed",
             Self::LoadFailed => "LoadFailed",
             Self::TimedOut => "TimedOut",
+            Self::BuildFailed => "BuildFailed",
+            Self::UploadFailed => "UploadFailed",
             Self::Unknown => "Unknown",
         }
     }

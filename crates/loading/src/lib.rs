@@ -4,6 +4,7 @@
 //! [`SIGNATURE_HEADER`]. The fetcher answers 200 once the runtime has the function, or else a
 //! [`Failure`] as JSON. Tenants' pods hold only the public key, so none can command another.
 
+pub mod build;
 mod failure;
 mod load;
 mod signature;
@@ -38,3 +39,8 @@ pub const SECRETS_DIR: &str = "/secrets";
 pub const CONFIGS_DIR: &str = "/configs";
 /// Where the fetcher alone finds `token` and `ca.crt`.
 pub const SERVICE_ACCOUNT_DIR: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
+/// There too: a token for [`STORAGE_AUDIENCE`].
+pub const STORAGE_TOKEN_FILE: &str = "storage-token";
+pub const STORAGE_AUDIENCE: &str = "storagesvc";
+/// The fetcher's setting that holds the host of the install's storagesvc.
+pub const STORAGE_ENV: &str = "FISSILE_STORAGE_HOST";

@@ -47,6 +47,6 @@ pub struct ConfigId {
 pub struct PackageId {
     pub name: String,
     pub uid: String,
-    /// The digest of its deployment archive.
+    /// The digest of the archive to fetch.
     pub digest: String,
 }

@@ -82,25 +82,26 @@ impl<T> Stored<T> {
         match conditions::merge(&self.status.conditions, wanted, self.generation, Timestamp::now())
         {
             Some(conditions) => {
-                self.patch_status::<S>(client, json!({ "conditions": conditions })).await
+                self.patch_status::<S>(client, json!({ "conditions": conditions })).await.map(drop)
             }
             None => Ok(()),
         }
     }
 
-    /// Does nothing if the resource has changed or gone meanwhile: its watch event brings another try.
+    /// Gives the resource as written, or `None` if it has changed or gone meanwhile: its watch event
+    /// brings another try.
     pub async fn patch_status<S: Spec>(
         &self,
         client: &Client,
         status: Value,
-    ) -> anyhow::Result<()> {
+    ) -> anyhow::Result<Option<Object<S>>> {
         let api = Api::<Object<S>>::namespaced(client.clone(), &self.namespace);
         let patch =
             json!({ "metadata": { "resourceVersion": self.resource_version }, "status": status });
         match api.patch_status(&self.name, &PatchParams::default(), &Patch::Merge(patch)).await {
-            Err(kube::Error::Api(refusal)) if matches!(refusal.code, 404 | 409) => Ok(()),
+            Err(kube::Error::Api(refusal)) if matches!(refusal.code, 404 | 409) => Ok(None),
             result => result
-                .map(drop)
+                .map(Some)
                 .with_context(|| format!("cannot write the status of {} {}", S::KIND, self.name)),
         }
     }

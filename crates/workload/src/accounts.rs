@@ -23,6 +23,8 @@ pub struct Grant {
     pub role: &'static str,
     /// The namespace and name of a service account. `None` is the one made for the tenant.
     pub to: Option<(String, String)>,
+    /// Binds it where the tenant's pods run, in place of the tenant's own namespace.
+    pub beside_pods: bool,
 }
 
 #[derive(Clone)]
@@ -83,10 +85,15 @@ impl Accounts {
     }
 
     fn binding(&self, tenant: &str, grant: &Grant) -> RoleBinding {
-        let own = || ((self.home)(&self.placement, tenant).to_owned(), self.name.to_owned());
+        let home = (self.home)(&self.placement, tenant);
+        let own = || (home.to_owned(), self.name.to_owned());
         let (namespace, name) = grant.to.clone().unwrap_or_else(own);
         RoleBinding {
-            metadata: self.install.metadata(self.name, tenant, &format!("fissile-{}", grant.role)),
+            metadata: self.install.metadata(
+                self.name,
+                if grant.beside_pods { home } else { tenant },
+                &format!("fissile-{}", grant.role),
+            ),
             role_ref: RoleRef {
                 api_group: "rbac.authorization.k8s.io".to_owned(),
                 kind: "ClusterRole".to_owned(),

@@ -2,6 +2,7 @@
 //! the one way in which they are kept as they should be.
 
 mod accounts;
+mod inherited;
 mod install;
 pub mod marks;
 mod objects;
@@ -9,9 +10,11 @@ pub mod overlay;
 mod package;
 mod pod;
 pub mod safety;
+pub mod settings;
 pub mod template;
 
 pub use accounts::{Accounts, BUILDER_ACCOUNT, FETCHER_ACCOUNT, Grant};
+pub use inherited::Inherited;
 pub use install::{Install, digest, object_name};
 pub use objects::{Kind, Made, Objects, Trouble, delete_exactly};
 pub use package::PackageSummary;

@@ -36,6 +36,8 @@ pub struct FetcherSettings {
     pub image: String,
     pub pull_policy: String,
     pub resources: ResourceRequirements,
+    /// The host of the install's storagesvc.
+    pub storage: String,
 }
 
 impl FetcherSettings {
@@ -46,24 +48,30 @@ impl FetcherSettings {
             image: Some(self.image.clone()),
             image_pull_policy: Some(self.pull_policy.clone()),
             resources: Some(self.resources.clone()),
+            env: Some(vec![variable(loading::STORAGE_ENV, &self.storage)]),
             volume_mounts: Some(vec![VolumeMount {
                 read_only: Some(true),
                 ..mount(TOKEN_VOLUME, loading::SERVICE_ACCOUNT_DIR)
             }]),
-            security_context: Some(SecurityContext {
-                allow_privilege_escalation: Some(false),
-                capabilities: Some(Capabilities { drop: Some(vec!["ALL".to_owned()]), add: None }),
-                read_only_root_filesystem: Some(true),
-                run_as_non_root: Some(true),
-                run_as_user: Some(FETCHER_USER),
-                seccomp_profile: Some(SeccompProfile {
-                    type_: "RuntimeDefault".to_owned(),
-                    localhost_profile: None,
-                }),
-                ..SecurityContext::default()
-            }),
+            security_context: Some(restricted()),
             ..Container::default()
         }
+    }
+}
+
+/// What Pod Security `restricted` asks of a container, and a root that cannot be written.
+pub fn restricted() -> SecurityContext {
+    SecurityContext {
+        allow_privilege_escalation: Some(false),
+        capabilities: Some(Capabilities { drop: Some(vec!["ALL".to_owned()]), add: None }),
+        read_only_root_filesystem: Some(true),
+        run_as_non_root: Some(true),
+        run_as_user: Some(FETCHER_USER),
+        seccomp_profile: Some(SeccompProfile {
+            type_: "RuntimeDefault".to_owned(),
+            localhost_profile: None,
+        }),
+        ..SecurityContext::default()
     }
 }
 
@@ -124,7 +132,7 @@ impl Templates {
         let mut fetcher = self.fetcher.container(FETCHER);
         fetcher.volume_mounts.get_or_insert_default().extend(shared_mounts());
         fetcher.lifecycle = Some(drain);
-        fetcher.env = Some(vec![
+        fetcher.env.get_or_insert_default().extend([
             variable(loading::PUBLIC_KEY_ENV, &self.public_key),
             EnvVar {
                 name: loading::POD_UID_ENV.to_owned(),
@@ -255,9 +263,14 @@ pub fn empty_volume(name: &str) -> Volume {
     }
 }
 
-/// What a fetcher needs to call the API server. No other container may mount it.
+/// What a fetcher needs to call the API server and storagesvc. No other container may mount it.
 pub fn token_volume() -> Volume {
     let token = ServiceAccountTokenProjection { path: "token".to_owned(), ..Default::default() };
+    let storage_token = ServiceAccountTokenProjection {
+        path: loading::STORAGE_TOKEN_FILE.to_owned(),
+        audience: Some(loading::STORAGE_AUDIENCE.to_owned()),
+        expiration_seconds: None,
+    };
     let authority = ConfigMapProjection {
         name: "kube-root-ca.crt".to_owned(),
         items: Some(vec![KeyToPath {
@@ -269,6 +282,7 @@ pub fn token_volume() -> Volume {
     };
     let sources = vec![
         VolumeProjection { service_account_token: Some(token), ..Default::default() },
+        VolumeProjection { service_account_token: Some(storage_token), ..Default::default() },
         VolumeProjection { config_map: Some(authority), ..Default::default() },
     ];
     let projected = ProjectedVolumeSource { sources: Some(sources), ..Default::default() };

@@ -6,6 +6,8 @@
 mod basics {
     mod archives;
     mod bad_input;
+    mod build_queue;
+    mod builds;
     mod callers;
     mod drift;
     mod ingresses;
@@ -25,6 +27,7 @@ mod basics {
 /// These disturb or measure the default install, one at a time.
 mod faults {
     mod api_server;
+    mod builds;
     mod crowd;
     mod deployments;
     mod leaders;

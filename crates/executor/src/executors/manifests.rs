@@ -17,11 +17,11 @@ use k8s_openapi::{
         util::intstr::IntOrString,
     },
 };
-use workload::{marks, object_name};
+use workload::{Inherited, marks, object_name};
 
 use crate::{
     recipe::Recipe,
-    resources::{Definition, Environment, Inherited, Resources, Runtime},
+    resources::{Definition, Environment, Resources, Runtime},
 };
 
 type Map = BTreeMap<String, String>;

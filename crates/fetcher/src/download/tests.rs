@@ -10,7 +10,7 @@ use crate::testing::{Answer, Server, answer, loopback};
 async fn fetch(url: &str, trust: &Trust) -> Result<String, String> {
     let folder = TempDir::new().unwrap();
     let file = folder.path().join("archive");
-    match download(url, trust, &file).await {
+    match download(url, trust, None, &file).await {
         Ok(()) => Ok(std::fs::read_to_string(file).unwrap()),
         Err(Failure { reason: Reason::DownloadFailed, message }) => Err(message),
         Err(other) => panic!("{other}"),

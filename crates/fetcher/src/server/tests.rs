@@ -98,10 +98,13 @@ impl Pod {
             verifier: Verifier::new(&signer().public_key()).unwrap(),
             pod_uid: POD_UID.into(),
             listen: None,
-            api_server: self.api.address.to_string().parse().unwrap(),
+            access: crate::settings::Access {
+                api_server: self.api.address.to_string().parse().unwrap(),
+                account_dir: self.path(""),
+                storage: None,
+            },
             runtime: self.runtime_address,
             sockets_dir: self.path(""),
-            account_dir: self.path(""),
             code_dir: self.path("userfunc"),
             secrets_dir: self.path("secrets"),
             configs_dir: self.path("configs"),
@@ -236,7 +239,7 @@ async fn a_bad_archive_names_its_cause_and_delivers_no_code() {
         (literal(escaping), Reason::InvalidArchive, "../out"),
         (json!({"oci": {"image": "code"}}), Reason::NotSupported, "oci"),
         (json!({"url": "archive://code"}), Reason::DownloadFailed, "http or https"),
-        (json!({}), Reason::InvalidArchive, "no deployment"),
+        (json!({}), Reason::InvalidArchive, "no such archive"),
     ] {
         let pod = Pod::with(deployment).await;
         pod.assert_fails(reason, text).await;

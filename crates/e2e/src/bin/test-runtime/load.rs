@@ -107,5 +107,9 @@ fn read(path: &Path) -> io::Result<String> {
 }
 
 fn read_file(path: &Path) -> io::Result<String> {
+    let size = path.metadata()?.len();
+    if size > 4 << 20 {
+        return Ok(format!("{size} bytes"));
+    }
     Ok(String::from_utf8_lossy(&fs::read(path)?).into_owned())
 }

@@ -1,8 +1,7 @@
 use anyhow::{Result, ensure};
-use e2e::api::{CONFIG_MAP, FUNCTION, PACKAGE, SECRET, condition, text};
+use e2e::api::{CONFIG_MAP, FUNCTION, SECRET, condition, text};
 use e2e::{
-    Call, Cluster, ENVIRONMENT, FAIL_TO_LOAD, FileServer, Function, Namespace, ensure_eq, literal,
-    sha256, zip,
+    Call, Cluster, FAIL_TO_LOAD, FileServer, Function, Namespace, ensure_eq, literal, sha256, zip,
 };
 use serde_json::json;
 
@@ -119,22 +118,6 @@ async fn a_warm_pod_refuses_an_unsigned_load() -> Result<()> {
 
     // The refusal did not use the pod up.
     ensure_eq!(tenant.function("f").deploy().await?.check().await?.pod, pod.name);
-    Ok(())
-}
-
-#[tokio::test]
-#[ignore = "needs a cluster"]
-async fn a_source_package_says_that_builds_are_not_supported() -> Result<()> {
-    let cluster = Cluster::shared().await?;
-    let tenant = cluster.tenant("source").await?;
-    let environment = json!({"name": ENVIRONMENT, "namespace": tenant.name});
-    let spec = json!({"environment": environment, "source": literal(b"source")});
-    tenant.apply(PACKAGE, "source", json!({"spec": spec})).await?;
-    tenant.reports(PACKAGE, "source", false, "NotSupported").await?;
-
-    let package = json!({"packageref": {"name": "source", "namespace": tenant.name}});
-    tenant.function("f").spec(json!({"package": package})).apply().await?;
-    tenant.reports(FUNCTION, "f", false, "PackageNotReady").await?;
     Ok(())
 }
 

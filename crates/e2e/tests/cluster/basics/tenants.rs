@@ -40,6 +40,7 @@ async fn onboarding_makes_accounts_and_reports_on_every_resource() -> Result<()>
         "ServiceAccount/fission-fetcher",
         "ServiceAccount/fission-builder",
         "RoleBinding/fissile-fetcher",
+        "RoleBinding/fissile-build-logs",
         "RoleBinding/fissile-builder",
         "RoleBinding/fissile-config-reader",
     ] {

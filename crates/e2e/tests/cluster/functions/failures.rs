@@ -222,10 +222,16 @@ async fn a_field_that_is_not_acted_on_gets_a_condition() -> Result<()> {
     let function = tenant.reports(FUNCTION, "tool", true, "Available").await?;
     ensure_eq!(condition(&function, "FullySupported")["status"], "False");
 
-    tenant.environment("builds", json!({"builder": {"image": ABSENT_IMAGE}})).await?;
-    let environment = tenant.reports(e2e::api::ENV, "builds", true, "Available").await?;
+    tenant
+        .environment("sharing", json!({"version": 1, "allowedFunctionsPerContainer": "infinite"}))
+        .await?;
+    let environment = tenant.reports(e2e::api::ENV, "sharing", true, "Available").await?;
     let found = condition(&environment, "FullySupported");
-    ensure!(found["status"] == "False" && text(&found["message"]).contains("builder"), "{found}");
+    ensure!(
+        found["status"] == "False"
+            && text(&found["message"]).contains("allowedFunctionsPerContainer"),
+        "{found}"
+    );
 
     tenant.function("tool").apply().await?;
     eventually("the condition to go with the field", async || {

@@ -1,0 +1,179 @@
+//! The Job of one build: fetch the source, run the command with no token, upload the result.
+
+use k8s_openapi::{
+    api::{
+        batch::v1::{
+            Job, JobSpec, PodFailurePolicy, PodFailurePolicyOnExitCodesRequirement,
+            PodFailurePolicyOnPodConditionsPattern, PodFailurePolicyRule,
+        },
+        core::v1::{Container, PodSpec, PodTemplateSpec, SecurityContext},
+    },
+    apimachinery::pkg::apis::meta::v1::ObjectMeta,
+    jiff::Timestamp,
+};
+use loading::{
+    PackageId,
+    build::{EXIT_FINAL, RUNNER, STEP_ENV, Step, TOOLS_DIR, WORK_DIR},
+};
+use workload::{
+    BUILDER_ACCOUNT, Install, marks, overlay,
+    template::{self, FETCHER, FetcherSettings, empty_volume, mount, variable},
+};
+
+use crate::{plan::Build, resources::Package};
+
+pub const PART: &str = "builds";
+pub const BUILDER: &str = "builder";
+const FETCH: &str = "fetch-source";
+const FOLDERS: [(&str, &str); 2] = [("packages", WORK_DIR), ("fissile-tools", TOOLS_DIR)];
+/// A build whose pod is lost or fails for a passing reason is tried this often again.
+const RETRIES: i32 = 3;
+/// The command is stopped this long before its pod is, since the log goes with the pod.
+const LOG_MARGIN_SECONDS: i64 = 5;
+
+pub struct JobTemplate {
+    pub install: Install,
+    pub fetcher: FetcherSettings,
+    pub pull_policy: String,
+    pub overlay: Option<Box<PodSpec>>,
+    pub timeout_seconds: u32,
+}
+
+/// Where a build runs.
+pub struct Site<'a> {
+    pub namespace: &'a str,
+    /// It enforces Pod Security `restricted`.
+    pub restricted: bool,
+}
+
+impl JobTemplate {
+    pub fn job(&self, package: &Package, build: &Build, site: &Site, now: Timestamp) -> Job {
+        let own = build.source.timeout_seconds.unwrap_or(u32::MAX);
+        let timeout = i64::from(own.min(self.timeout_seconds));
+        let mut metadata =
+            self.install.metadata(PART, site.namespace, &build.record.job_name(package));
+        let annotations = metadata.annotations.get_or_insert_default();
+        annotations.insert(marks::MADE_FOR.to_owned(), package.uid.to_string());
+
+        let mut labels = build.builder.inherited.labels.clone();
+        labels.extend(metadata.labels.clone().unwrap_or_default());
+        let mut annotations = build.builder.inherited.annotations.clone();
+        annotations.insert(marks::MAIN_CONTAINER.to_owned(), BUILDER.to_owned());
+        let deadline = now.as_second().saturating_add(timeout).unsigned_abs();
+        let template = PodTemplateSpec {
+            metadata: Some(ObjectMeta {
+                labels: Some(labels),
+                annotations: Some(annotations),
+                ..ObjectMeta::default()
+            }),
+            spec: Some(self.pod(package, build, site, deadline)),
+        };
+        let spec = JobSpec {
+            active_deadline_seconds: Some(timeout + LOG_MARGIN_SECONDS),
+            backoff_limit: Some(RETRIES),
+            pod_failure_policy: Some(failure_policy()),
+            template,
+            ..JobSpec::default()
+        };
+        Job { metadata, spec: Some(spec), status: None }
+    }
+
+    /// Puts the containers that Fission runs side by side in a row.
+    fn pod(&self, package: &Package, build: &Build, site: &Site, deadline: u64) -> PodSpec {
+        let mut pod = self.overlaid_pod(build, site);
+        let mut containers = std::mem::take(&mut pod.containers).into_iter();
+        let [builder, fetcher] = [(); 2].map(|()| containers.next().unwrap_or_default());
+        let fetch = Step::Fetch {
+            namespace: package.namespace.to_string(),
+            package: PackageId {
+                name: package.name.to_string(),
+                uid: package.uid.to_string(),
+                digest: build.source.digest.clone(),
+            },
+        };
+        let run = Step::Run { command: build.builder.command(&build.source.command), deadline };
+        // What an overlay says of Fission's long-lived server does not fit a command.
+        let builder = Container {
+            command: Some(vec![format!("{TOOLS_DIR}/{RUNNER}")]),
+            args: None,
+            lifecycle: None,
+            liveness_probe: None,
+            readiness_probe: None,
+            startup_probe: None,
+            restart_policy: None,
+            termination_message_path: None,
+            ..builder
+        };
+        let sidecars = containers
+            .map(|sidecar| Container { restart_policy: Some("Always".to_owned()), ..sidecar });
+        let steps = [step(FETCH, fetcher.clone(), &fetch), step(BUILDER, builder, &run)];
+        pod.init_containers.get_or_insert_default().extend(sidecars.chain(steps));
+        pod.containers = vec![step(FETCHER, fetcher, &Step::Upload)];
+        pod.restart_policy = Some("Never".to_owned());
+        pod
+    }
+
+    /// The builder comes first, then the fetcher, then any that overlays add.
+    fn overlaid_pod(&self, build: &Build, site: &Site) -> PodSpec {
+        let spec = &build.builder.spec;
+        let named = spec.container.as_ref().map(|container| &*container.name);
+        let name = named.filter(|name| spec.podspec.is_some() && !["", FETCHER].contains(name));
+        let mounts = || FOLDERS.map(|(name, path)| mount(name, path));
+        let mut builder = Container {
+            name: name.unwrap_or(BUILDER).to_owned(),
+            image: Some(spec.image.trim().to_owned()),
+            image_pull_policy: Some(self.pull_policy.clone()),
+            volume_mounts: Some(mounts().into()),
+            ..Container::default()
+        };
+        if site.restricted {
+            // The image's user, often root, would be refused, and ours has no home of its own.
+            let context = template::restricted();
+            builder.security_context =
+                Some(SecurityContext { read_only_root_filesystem: None, ..context });
+            builder.env = Some(vec![variable("HOME", WORK_DIR)]);
+        }
+        spec.container.iter().for_each(|own| overlay::merge_container(&mut builder, own));
+        let mut fetcher = self.fetcher.container(FETCHER);
+        fetcher.volume_mounts.get_or_insert_default().extend(mounts());
+        let volumes = FOLDERS.map(|(name, _)| empty_volume(name)).into_iter();
+        let mut pod = PodSpec {
+            containers: vec![builder, fetcher],
+            volumes: Some(volumes.chain([template::token_volume()]).collect()),
+            service_account_name: Some(BUILDER_ACCOUNT.to_owned()),
+            image_pull_secrets: template::pull_secret(&build.builder.pull_secret),
+            termination_grace_period_seconds: Some(LOG_MARGIN_SECONDS),
+            ..template::bare_pod()
+        };
+        self.overlay.iter().chain(&spec.podspec).for_each(|own| overlay::merge_pod(&mut pod, own));
+        pod
+    }
+}
+
+fn step(name: &str, mut container: Container, step: &Step) -> Container {
+    let json = serde_json::to_string(step).unwrap_or_default();
+    let variables = container.env.get_or_insert_default();
+    variables.retain(|variable| variable.name != STEP_ENV);
+    variables.push(variable(STEP_ENV, &json));
+    Container { name: name.to_owned(), ..container }
+}
+
+fn failure_policy() -> PodFailurePolicy {
+    let evicted = PodFailurePolicyOnPodConditionsPattern {
+        type_: "DisruptionTarget".to_owned(),
+        status: "True".to_owned(),
+    };
+    let final_exit = PodFailurePolicyOnExitCodesRequirement {
+        operator: "In".to_owned(),
+        values: vec![EXIT_FINAL.into()],
+        container_name: None,
+    };
+    let rule = |action: &str, on_exit_codes, on_pod_conditions| PodFailurePolicyRule {
+        action: action.to_owned(),
+        on_exit_codes,
+        on_pod_conditions,
+    };
+    let rules =
+        vec![rule("Ignore", None, Some(vec![evicted])), rule("FailJob", Some(final_exit), None)];
+    PodFailurePolicy { rules }
+}

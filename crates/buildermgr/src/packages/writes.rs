@@ -1,0 +1,52 @@
+//! Writes to a Package. Each is dropped if the Package has changed, whose event brings another try.
+
+use anyhow::Context;
+use fission_api::{BuildStatus, PackageSpec};
+use jiff::Timestamp;
+use kube::{
+    Api, ResourceExt,
+    api::{Patch, PatchParams},
+};
+use loading::build::Artifact;
+use serde_json::json;
+
+use super::Packages;
+use crate::{references, report::Report, resources::Package};
+
+impl Packages {
+    /// Writes the status, or else puts back a deployment archive that a tool has cleared, so that
+    /// the old code serves until there is new. The status goes first, to note the need for a build.
+    pub(super) async fn write(&self, package: &Package, report: &Report) -> anyhow::Result<()> {
+        if let Some(status) = report.patch(package, Timestamp::now()) {
+            let written = package.patch_status::<PackageSpec>(&self.client, status).await?;
+            let settled = matches!(report.status, BuildStatus::Succeeded | BuildStatus::None);
+            if let Some(written) = written.filter(|new| settled && references::is_managed(new)) {
+                self.own_writes.note(package, written.resource_version().unwrap_or_default());
+            }
+            return Ok(());
+        }
+        let cleared = package.spec.as_ref().is_ok_and(|archives| archives.deployment.is_none());
+        match report.record.as_ref().and_then(|record| record.archive.as_ref()) {
+            Some(archive) if cleared => self.deploy(package, archive).await,
+            _ => Ok(()),
+        }
+    }
+
+    pub(super) async fn deploy(&self, package: &Package, archive: &Artifact) -> anyhow::Result<()> {
+        let checksum = json!({ "type": "sha256", "sum": archive.sha256 });
+        let deployment = json!({
+            "type": "url", "url": archive.url, "checksum": checksum, "literal": null, "oci": null,
+        });
+        let patch = json!({
+            "metadata": { "resourceVersion": package.resource_version },
+            "spec": { "deployment": deployment },
+        });
+        let api = Api::<fission_api::Package>::namespaced(self.client.clone(), &package.namespace);
+        match api.patch(&package.name, &PatchParams::default(), &Patch::Merge(patch)).await {
+            Err(kube::Error::Api(refusal)) if matches!(refusal.code, 404 | 409) => Ok(()),
+            result => {
+                result.map(drop).with_context(|| format!("cannot write Package {}", package.name))
+            }
+        }
+    }
+}

@@ -1,0 +1,88 @@
+//! Runs the build command as Fission's builder does.
+
+use std::io::PipeWriter;
+use std::process::{Command, Stdio};
+use std::time::{Duration, UNIX_EPOCH};
+
+use loading::{Failure, Reason};
+use tokio::time::sleep;
+
+use super::Folders;
+
+const POLL: Duration = Duration::from_millis(20);
+
+pub(super) async fn run(
+    words: &[String],
+    folders: &Folders,
+    deadline: u64,
+    log: PipeWriter,
+) -> Result<(), Failure> {
+    let (program, arguments) = words.split_first().map_or(("", &[][..]), |(p, rest)| (p, rest));
+    let failed = |cause: &dyn std::fmt::Display| {
+        Failure::new(Reason::BuildFailed, format_args!("the build command {program} {cause}"))
+    };
+    let source = folders.source();
+    let mut child = log
+        .try_clone()
+        .and_then(|errors| {
+            Command::new(program)
+                .args(arguments)
+                .current_dir(if source.is_dir() { &source } else { &folders.work })
+                .env("SRC_PKG", &source)
+                .env("DEPLOY_PKG", folders.output())
+                .env_remove(loading::build::STEP_ENV)
+                .stdin(Stdio::null())
+                // One pipe for both keeps the log in order.
+                .stdout(log)
+                .stderr(errors)
+                .spawn()
+        })
+        .map_err(|error| failed(&format_args!("cannot be started: {error}")))?;
+    loop {
+        match child.try_wait().map_err(|error| failed(&format_args!("was lost: {error}")))? {
+            Some(status) if status.success() => return Ok(()),
+            Some(status) => return Err(failed(&format_args!("ended with {status}"))),
+            None if UNIX_EPOCH.elapsed().is_ok_and(|now| now.as_secs() >= deadline) => {
+                // What it has started ends with the container.
+                let _ = child.kill().and_then(|()| child.wait());
+                return Err(Failure::new(Reason::TimedOut, "the build ran past its deadline"));
+            }
+            None => sleep(POLL).await,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    async fn build(words: &[&str], deadline: u64) -> Result<String, Failure> {
+        let work = tempfile::TempDir::new().unwrap();
+        let folders = Folders { work: work.path().into(), tools: work.path().into() };
+        std::fs::create_dir(folders.source()).unwrap();
+        std::fs::write(folders.source().join("main"), "code").unwrap();
+        let words: Vec<_> = words.iter().map(|word| word.to_string()).collect();
+        let (output, log) = super::super::output::Output::capture().unwrap();
+        run(&words, &folders, deadline, log).await?;
+        Ok(std::fs::read_to_string(folders.output()).unwrap() + &output.ending().await)
+    }
+
+    #[tokio::test]
+    async fn it_runs_in_the_source_folder_with_both_paths_set() {
+        let script = "cat main $SRC_PKG/main > $DEPLOY_PKG; echo -n 1 >&2; echo 2";
+        assert_eq!(build(&["sh", "-c", script], u64::MAX).await.unwrap(), "codecode12\n");
+    }
+
+    #[tokio::test]
+    async fn each_way_to_fail_is_named() {
+        for (words, deadline, reason, cause) in [
+            (&["sh", "-c", "exit 3"][..], u64::MAX, Reason::BuildFailed, "exit status: 3"),
+            (&["./absent"], u64::MAX, Reason::BuildFailed, "./absent cannot be started"),
+            (&["./main"], u64::MAX, Reason::BuildFailed, "Permission denied"),
+            (&["sleep", "60"], 0, Reason::TimedOut, "deadline"),
+        ] {
+            let failure = build(words, deadline).await.unwrap_err();
+            assert!(failure.reason == reason && failure.message.contains(cause), "{failure}");
+        }
+    }
+}

@@ -1,0 +1,39 @@
+//! What a resource passes on to the objects that are made for it.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Inherited {
+    pub labels: BTreeMap<String, String>,
+    pub annotations: BTreeMap<String, String>,
+}
+
+impl From<&ObjectMeta> for Inherited {
+    /// Leaves out the keys that mean something to Fissile, to Kubernetes' controllers or to the tool
+    /// that deployed the resource: that would take our objects for its own, and prune them.
+    fn from(metadata: &ObjectMeta) -> Self {
+        use fission_api::labels::*;
+        const KEYS: [&str; 5] =
+            [FUNCTION_NAME, FUNCTION_NAMESPACE, FUNCTION_UID, MANAGED, "pod-template-hash"];
+        const DOMAINS: [&str; 8] = [
+            "fissile.io/",
+            "fission.io/",
+            "deployment.kubernetes.io/",
+            "kubectl.kubernetes.io/",
+            "argocd.argoproj.io/",
+            "fluxcd.io/",
+            "helm.sh/",
+            "applyset.kubernetes.io/",
+        ];
+        let keep = |all: &Option<BTreeMap<String, String>>| {
+            let mut kept = all.clone().unwrap_or_default();
+            kept.retain(|key, _| {
+                !KEYS.contains(&key.as_str()) && !DOMAINS.iter().any(|domain| key.contains(domain))
+            });
+            kept
+        };
+        Self { labels: keep(&metadata.labels), annotations: keep(&metadata.annotations) }
+    }
+}
