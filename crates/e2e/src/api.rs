@@ -26,6 +26,9 @@ const fn kind(version: &'static str, name: &'static str, plural: &'static str) -
 
 const ADMISSION: &str = "admissionregistration.k8s.io/v1";
 
+pub const CLAIM: Kind = kind("v1", "PersistentVolumeClaim", "persistentvolumeclaims");
+pub const CLUSTER_ROLE_BINDING: Kind =
+    kind("rbac.authorization.k8s.io/v1", "ClusterRoleBinding", "clusterrolebindings");
 pub const CONFIG_MAP: Kind = kind("v1", "ConfigMap", "configmaps");
 pub const CRD: Kind =
     kind("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions");
@@ -52,6 +55,7 @@ pub const SERVICE: Kind = kind("v1", "Service", "services");
 pub const SERVICE_ACCOUNT: Kind = kind("v1", "ServiceAccount", "serviceaccounts");
 pub const TIMER: Kind = kind("fission.io/v1", "TimeTrigger", "timetriggers");
 pub const TRIGGER: Kind = kind("fission.io/v1", "HTTPTrigger", "httptriggers");
+pub const VOLUME: Kind = kind("v1", "PersistentVolume", "persistentvolumes");
 
 /// A string field, or "" if it is absent.
 pub fn text(value: &Value) -> &str {

@@ -150,6 +150,19 @@ impl Exclusive {
         upgrade(&values).await
     }
 
+    /// Uninstalls as the manual says, and waits until the control plane's pods have gone.
+    pub async fn uninstall(&self) -> Result<()> {
+        STATE.lock().values = None;
+        run(&format!("helm uninstall {RELEASE} --namespace {HOME}")).await?;
+        eventually("the control plane to go", async || {
+            let pods = self.home.pods("svc").await?;
+            ensure!(pods.is_empty(), "there are {pods:?}");
+            Ok(())
+        })
+        .await?;
+        run(&format!("kubectl delete lease executor router buildermgr -n {HOME}")).await.map(drop)
+    }
+
     /// Does what `kubectl rollout restart` does, and does not wait.
     pub async fn roll(&self, component: Component) -> Result<()> {
         let annotations = json!({"e2e/restart": crate::unique("restart")});

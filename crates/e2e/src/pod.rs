@@ -40,6 +40,16 @@ impl Pod {
         Ok((self.ip.with_context(|| format!("{self:?} has no IP"))?, port).into())
     }
 
+    /// The most that its first container's process has ever had resident.
+    pub async fn peak_memory_kib(&self) -> Result<u64> {
+        let processes = run(&format!("ctr --namespace k8s.io tasks ps {}", self.container)).await?;
+        let pid = processes.split_whitespace().find_map(|word| word.parse::<u32>().ok());
+        let status =
+            std::fs::read_to_string(format!("/proc/{}/status", pid.context("no process")?))?;
+        let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
+        Ok(peak.context("no VmHWM")?.trim().parse()?)
+    }
+
     /// The cluster's own containerd finds the process, so no other can be hit, and needs no root.
     fn signal_command(&self, signal: &str) -> String {
         format!("ctr --namespace k8s.io tasks kill --signal {signal} {}", self.container)

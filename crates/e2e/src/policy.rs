@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
 use crate::api::{CONFIG_MAP, items, text};
-use crate::{Cluster, Component, Namespace, eventually};
+use crate::{Cluster, Namespace, eventually};
 
 impl Cluster {
     /// Sets or removes one key of the settings, and waits until every replica has read the edit.
@@ -13,11 +13,9 @@ impl Cluster {
         let map = self.home.patch(CONFIG_MAP, "fissile-tenants", patch).await?;
         let written: u64 = text(&map["metadata"]["resourceVersion"]).parse()?;
         eventually("every replica to read the settings", async || {
-            for component in [Component::Executor, Component::Router, Component::Buildermgr] {
-                for pod in self.pods(component).await? {
-                    let read = pod.metrics().await?.value("fissile_settings_version")?;
-                    ensure!(read >= written, "{} is at {read}, not {written}", pod.name);
-                }
+            for pod in self.home.pods("svc").await?.iter().filter(|pod| !pod.terminating) {
+                let read = pod.metrics().await?.value("fissile_settings_version")?;
+                ensure!(read >= written, "{} is at {read}, not {written}", pod.name);
             }
             Ok(())
         })

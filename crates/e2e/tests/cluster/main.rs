@@ -17,6 +17,7 @@ mod basics {
     mod routes;
     mod status;
     mod storage;
+    mod storage_backends;
     mod streams;
     mod tenant_settings;
     mod tenants;
@@ -36,6 +37,7 @@ mod faults {
     mod restarts;
     mod router_memory;
     mod slots;
+    mod storage;
     mod timers;
 }
 

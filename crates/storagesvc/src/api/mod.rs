@@ -38,6 +38,8 @@ pub struct Api {
     max_archive_bytes: u64,
     quota: Quota,
     uploads: Turns,
+    /// Anybody can send a signature, and have a body written before it turns out to be forged.
+    unproven_uploads: Turns,
     downloads: Turns,
     /// One for each namespace, so that two uploads cannot both take the last of its quota.
     commits: Turns,
@@ -51,10 +53,17 @@ impl Api {
         max_archive_bytes: u64,
         quota: Quota,
     ) -> Self {
-        let uploads = Turns::new("uploads", 16, 2);
-        let commits = Turns::new("uploads", 16, 1);
-        let downloads = Turns::new("downloads", 256, 32);
-        Self { store, auth, orphans, max_archive_bytes, quota, uploads, downloads, commits }
+        Self {
+            store,
+            auth,
+            orphans,
+            max_archive_bytes,
+            quota,
+            uploads: Turns::new("uploads", 16, 4),
+            unproven_uploads: Turns::new("uploads", 2, 2),
+            downloads: Turns::new("downloads", 256, 32),
+            commits: Turns::new("uploads", 18, 1),
+        }
     }
 
     /// Each request must carry its peer as a `ConnectInfo<SocketAddr>`.
@@ -107,14 +116,10 @@ impl Api {
             return Err(Refusal::TooLarge { size: form.size, limit: self.max_archive_bytes });
         }
         let name = Name::random(claim.owner().cloned())?;
-        // Anybody can send a signature, so all who do share one party's turns, and thus disk.
-        // A port-forward takes rights in the cluster, and must not have to wait for them.
-        let party = match &claim {
-            Claim::Proven(caller) => caller.tenant().map_or("", |tenant| tenant),
-            Claim::Signed { .. } if is_port_forward(head) => "(forwarded)",
-            Claim::Signed { .. } => "(unproven)",
-        };
-        let _turn = self.uploads.take(party).await?;
+        // A port-forward takes rights in the cluster, so strangers cannot keep the CLI waiting.
+        let unproven = matches!(claim, Claim::Signed { .. }) && !is_port_forward(head);
+        let turns = if unproven { &self.unproven_uploads } else { &self.uploads };
+        let _turn = turns.take(name.owner.as_deref().unwrap_or_default()).await?;
         if let (Claim::Proven(_), Some(owner)) = (&claim, &name.owner) {
             self.check_quota(owner, form.size).await?;
         }

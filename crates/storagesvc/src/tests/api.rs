@@ -83,20 +83,41 @@ async fn a_bad_upload_is_refused_with_its_cause_and_leaves_nothing() {
 #[tokio::test]
 async fn a_partial_upload_is_never_visible_and_goes_with_its_sender() {
     let server = Fixture::start().await;
+    tokio::select! {
+        answer = server.send(half_an_upload(ADMIN)) => panic!("it was answered: {:?}", answer.body),
+        listed = async { server.holds_files(1).await; server.list(ADMIN).await } => {
+            assert_eq!(listed.json(), json!([]));
+        }
+    }
+    server.holds_files(0).await;
+}
+
+#[tokio::test]
+async fn callers_with_no_key_get_two_uploads_onto_the_disk_and_hold_up_nobody_known() {
+    let server = Fixture::start().await;
+    let strangers = ["a", "b", "c", "d", "e"].map(|namespace| {
+        Box::pin(server.send_from("127.0.0.2:0", half_an_upload(As::Key("wrong", Some(namespace)))))
+    });
+    let others = async {
+        server.holds_files(2).await;
+        server.upload(ADMIN, b"through a port-forward").await;
+        let built = upload_request(As::Token("a:fission-builder"), 1, form(b"x"));
+        server.send_from("127.0.0.2:0", built).await.json();
+        server.holds_files(4).await;
+    };
+    tokio::select! {
+        (answer, ..) = futures::future::select_all(strangers) => panic!("{:?}", answer.body),
+        () = others => {}
+    }
+    server.holds_files(2).await;
+}
+
+/// Its body stops half way, and never ends.
+fn half_an_upload(caller: As) -> Request<Body> {
     let whole = form(&vec![7; 2 << 20]);
     let half = futures::stream::iter([Ok::<_, std::io::Error>(whole[..1 << 20].to_vec())]);
-    let (hang_up, hung_up) = tokio::sync::oneshot::channel();
-    let end = futures::stream::once(async { Err(hung_up.await.unwrap()) });
-    let request = upload_request(ADMIN, 2 << 20, whole).map(|_| Body::from_stream(half.chain(end)));
-    let stream = TokioIo::new(TcpStream::connect(server.address).await.unwrap());
-    let (mut sender, connection) = hyper::client::conn::http1::handshake(stream).await.unwrap();
-    tokio::spawn(connection);
-    let _answer = sender.send_request(request);
-
-    server.holds_files(1).await;
-    assert_eq!(server.list(ADMIN).await.json(), json!([]));
-    hang_up.send(std::io::Error::other("gone")).unwrap();
-    server.holds_files(0).await;
+    let body = Body::from_stream(half.chain(futures::stream::pending()));
+    upload_request(caller, 2 << 20, whole).map(|_| body)
 }
 
 #[tokio::test]

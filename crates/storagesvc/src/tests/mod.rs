@@ -29,7 +29,7 @@ use ring::{digest, hkdf, hmac};
 use serde_json::{Value, json};
 use service::hmac::Secrets;
 use tempfile::TempDir;
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::{TcpListener, TcpSocket};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use crate::{
@@ -145,9 +145,15 @@ impl Fixture {
     }
 
     async fn send(&self, request: Request<Body>) -> Answer {
-        let stream = TokioIo::new(TcpStream::connect(self.address).await.unwrap());
+        self.send_from("127.0.0.1:0", request).await
+    }
+
+    async fn send_from(&self, source: &str, request: Request<Body>) -> Answer {
+        let socket = TcpSocket::new_v4().unwrap();
+        socket.bind(source.parse().unwrap()).unwrap();
+        let stream = TokioIo::new(socket.connect(self.address).await.unwrap());
         let (mut sender, connection) = hyper::client::conn::http1::handshake(stream).await.unwrap();
-        tokio::spawn(connection);
+        let _connection = AbortOnDropHandle::new(tokio::spawn(connection));
         let (head, body) = sender.send_request(request).await.unwrap().into_parts();
         let body = body.collect().await.unwrap().to_bytes();
         Answer { status: head.status.as_u16(), headers: head.headers, body }

@@ -17,6 +17,10 @@ async fn r3_warm_calls_outlast_the_api_server_and_a_deleted_pool_returns() -> Re
     for component in Component::ALL {
         processes.extend(cluster.pods(component).await?);
     }
+    let storage = cluster.storage().await?;
+    let fetcher = storage.with_token(&tenant.token("fission-fetcher", "storagesvc").await?);
+    let archive = storage.upload(b"stored").await?;
+    fetcher.download(&archive).await?;
     let traffic = function.traffic(20).await?;
     traffic.flows(5).await?;
 
@@ -30,6 +34,9 @@ async fn r3_warm_calls_outlast_the_api_server_and_a_deleted_pool_returns() -> Re
             for process in &processes {
                 let answer = process.readyz().await?;
                 ensure!(answer.expect_status(200)?.text().contains("stale: "), "{answer}");
+            }
+            for client in [&storage, &fetcher] {
+                ensure_eq!(client.download(&archive).await?, "stored");
             }
             Ok(())
         });
