@@ -47,6 +47,10 @@ impl Witness {
         call.query("id", id).query("witness", self.address)
     }
 
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
     pub fn runs(&self, id: &str) -> Vec<Run> {
         self.runs.lock().get(id).cloned().unwrap_or_default()
     }

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use clap::{Args, Parser};
+use clap::{ArgAction, Args, Parser};
 use service::{Server, Term, settings};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
@@ -37,6 +37,9 @@ pub struct RouterSettings {
     /// How long calls in flight may go on after SIGTERM.
     #[arg(long, env = "FISSILE_DRAIN_SECONDS", default_value_t = 120)]
     drain_seconds: u32,
+    /// Whether hosts that belong to no tenant serve every tenant's triggers.
+    #[arg(long, env = "FISSILE_SHARED_ROUTES", action = ArgAction::Set, default_value_t = true)]
+    shared_routes: bool,
     #[command(flatten)]
     login: auth::LoginSettings,
     #[command(flatten)]
@@ -47,10 +50,10 @@ pub struct RouterSettings {
 
 pub async fn run(server: Server, settings: RouterSettings) -> anyhow::Result<()> {
     let supply = Supply::watch(&server);
-    let gates = Gates::new(supply.clone(), &server.metrics);
-    let routes = Routes::watch(&server, gates.clone());
+    let gates = Gates::new(supply.clone(), &server);
+    let routes = Routes::watch(&server, gates.clone(), settings.shared_routes);
     let _pods = supply.follow(&gates);
-    let _routes = routes.subscribe(&server);
+    let (_routes, edits) = routes.subscribe();
     let exposure = Exposure::watch(&server, settings.exposure);
     let timers = Timers::watch(&server, routes.clone());
     let front = Arc::new(Front {
@@ -95,6 +98,9 @@ pub async fn run(server: Server, settings: RouterSettings) -> anyhow::Result<()>
             Ok(public.and(internal)?)
         };
         tokio::select! {
+            // Hosts must have their owners before the first call is taken.
+            biased;
+            () = edits => anyhow::bail!("the tenants' settings are no longer followed"),
             result = until_drained => result,
             result = link => anyhow::bail!("the link to the executor ended: {result:?}"),
         }

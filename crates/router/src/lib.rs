@@ -14,6 +14,7 @@ mod exposure;
 mod front;
 mod gate;
 mod link;
+mod policy;
 mod proxy;
 mod routes;
 mod supply;

@@ -3,9 +3,12 @@
 use std::sync::Arc;
 
 use axum::{body::Body, extract::Request, response::Response};
+use http_body::Body as _;
+use http_body_util::BodyExt;
 use tokio::time::Instant;
 
 use crate::{
+    gate::Counted,
     routes::{Callable, Callee},
     wire::{Failure, SendError, TimeLimit, Unreachable},
 };
@@ -20,8 +23,21 @@ fn time_limit(function: &Callable) -> TimeLimit {
     }
 }
 
+/// A body that is not in memory yet keeps its call in flight until the caller has taken it, so that
+/// a tenant's slow readers count against its limit.
+fn counted_to_the_end(body: Body, counted: Arc<Counted>) -> Body {
+    if body.size_hint().exact().is_some() {
+        return body;
+    }
+    Body::new(body.map_err(move |error| {
+        let _held = &counted;
+        error
+    }))
+}
+
 /// The function's time limit starts when the call has a pod, so waiting does not use it up.
 pub async fn call(callee: &Callee, mut request: Request<Body>) -> Result<Response, Failure> {
+    let counted = Arc::new(callee.gate.allowance.admit()?);
     let (began, mut attempts) = (Instant::now(), 0);
     loop {
         attempts += 1;
@@ -30,8 +46,8 @@ pub async fn call(callee: &Callee, mut request: Request<Body>) -> Result<Respons
         // Held here too, or the slot would pass to the next caller before its pod is marked broken.
         let slot = Arc::new(slot);
         let limit = time_limit(&callee.function);
-        let error = match backend.send(request, limit, slot.clone()).await {
-            Ok(response) => return Ok(response),
+        let error = match backend.send(request, limit, (slot.clone(), counted.clone())).await {
+            Ok(response) => return Ok(response.map(|body| counted_to_the_end(body, counted))),
             Err(error) => error,
         };
         let failure = match error.failure() {

@@ -10,7 +10,9 @@ mod basics {
     mod builds;
     mod callers;
     mod drift;
+    mod hosts;
     mod ingresses;
+    mod limits;
     mod offboarding;
     mod pods;
     mod proxying;
@@ -53,6 +55,7 @@ mod functions {
 
 /// These need other Helm values.
 mod settings {
+    mod domains;
     mod gateway;
     mod login;
     mod pod_spec;

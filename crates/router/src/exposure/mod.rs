@@ -16,6 +16,7 @@ use serde_json::Value;
 use service::{Fault, Server};
 use workload::{Install, Kind, Made, Objects, Trouble, marks, object_name};
 
+use crate::table::{HostError, Hosts};
 use entrance::{Entrance, HttpRoute, Ingress};
 pub use policy::Policy;
 pub use wish::Wish;
@@ -38,6 +39,10 @@ pub struct Exposed {
     /// By the trigger's name.
     pub faults: HashMap<String, Fault>,
     pub to_retry: Option<anyhow::Error>,
+}
+
+pub fn host_fault(error: HostError) -> Fault {
+    Fault::new("HostNotAllowed", error)
 }
 
 fn tenant_of(made: &Made) -> Option<&str> {
@@ -76,10 +81,18 @@ impl Exposure {
         &self,
         client: &Client,
         scope: &Scope,
+        hosts: &Hosts,
         wishes: Vec<(&str, &str, &Wish)>,
     ) -> anyhow::Result<Exposed> {
         let (mut exposed, mut ingresses, mut http_routes) = (Exposed::default(), vec![], vec![]);
         for (trigger, uid, wish) in wishes {
+            let wish = &match hosts.to_publish(scope.namespace(), &wish.hosts) {
+                Ok(hosts) => Wish { hosts, ..wish.clone() },
+                Err(error) => {
+                    exposed.faults.insert(trigger.to_owned(), host_fault(error));
+                    continue;
+                }
+            };
             let owner = [&**scope.namespace(), trigger, uid];
             let name = object_name(scope.namespace(), trigger, uid);
             let planned = if wish.parents.is_some() {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use fission_api::{HttpTriggerSpec, ParentRef, RouteProvider, TriggerPath};
 
-#[derive(Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Wish {
     /// `Some` asks for an HTTPRoute, `None` for an Ingress.
     pub parents: Option<Vec<ParentRef>>,

@@ -1,5 +1,6 @@
 //! One gate per function: its slots, the calls that wait for one, and its connections.
 
+mod allowance;
 mod registry;
 
 use std::{
@@ -13,6 +14,8 @@ use slots::{Assignment, FunctionKey, Grant, Holder, PodId, Report, Supply, Urgen
 use tokio::{sync::oneshot, time::timeout_at};
 
 use crate::wire::{Backend, Failure};
+use allowance::Allowance;
+pub use allowance::Counted;
 pub use registry::Gates;
 
 /// Calls that may wait for one function in one router.
@@ -32,6 +35,7 @@ pub struct Limits {
 
 pub struct Gate {
     pub function: FunctionKey,
+    pub allowance: Arc<Allowance>,
     gates: Arc<Gates>,
     state: Mutex<State>,
 }
@@ -90,7 +94,7 @@ impl Drop for Slot {
 impl Gate {
     /// Takes a slot, waiting in turn if none is free. `since` is when the call began to wait.
     pub async fn enter(self: &Arc<Self>, since: tokio::time::Instant) -> Result<Slot, Failure> {
-        let (mut answer, _ticket, limits) = {
+        let (mut answer, _ticket, _queued, limits) = {
             let mut state = self.state.lock();
             if let Some(slot) =
                 state.waiting.is_empty().then(|| self.take_slot(&mut state)).flatten()
@@ -101,12 +105,13 @@ impl Gate {
             if state.waiting.len() >= LONGEST_QUEUE {
                 return Err(Failure::CapacityExceeded);
             }
+            let queued = self.allowance.enqueue()?;
             let (sender, answer) = oneshot::channel();
             state.tickets += 1;
             let ticket = state.tickets;
             state.waiting.insert(ticket, sender);
             self.note_use(&mut state, Urgency::Now);
-            (answer, Ticket(self, ticket), state.limits)
+            (answer, Ticket(self, ticket), queued, state.limits)
         };
         let is_at_limit = || self.state.lock().holder.supply() == Supply::AtLimit;
         for limit in [limits.queue.min(limits.start), limits.queue.max(limits.start)] {
@@ -225,11 +230,10 @@ impl Gate {
     fn admit_waiting(self: &Arc<Self>, mut state: MutexGuard<'_, State>) {
         let mut answers = Vec::new();
         while !state.waiting.is_empty() {
-            let Some(answer) =
-                self.take_slot(&mut state).map(Ok).or_else(|| state.refusal().map(Err))
-            else {
-                break;
-            };
+            // The gate ticks while calls wait, so a suspension soon reaches them.
+            let suspension = self.allowance.is_suspended().then_some(Err(Failure::Suspended));
+            let answer = suspension.or_else(|| self.take_slot(&mut state).map(Ok));
+            let Some(answer) = answer.or_else(|| state.refusal().map(Err)) else { break };
             answers.push((state.waiting.pop_first(), answer));
         }
         // A slot whose caller has just left is dropped here, and that takes the lock.

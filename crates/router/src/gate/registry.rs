@@ -5,15 +5,17 @@ use std::sync::{Arc, Weak};
 use dashmap::DashMap;
 use ns_lifecycle::KeyQueue;
 use parking_lot::Mutex;
-use service::Metrics;
+use service::{Server, policy::Policies};
 use slots::{Assignment, FunctionKey, Report, Version};
 use tokio::time::{MissedTickBehavior, interval};
 
-use super::{Gate, REPORT_USE_EVERY};
+use super::{Allowance, Gate, REPORT_USE_EVERY};
 use crate::supply::Supply;
 
 pub struct Gates {
     pub supply: Supply,
+    pub(super) policies: Policies,
+    allowances: DashMap<Arc<str>, Weak<Allowance>>,
     /// A gate lives for as long as a route or a call refers to it.
     gates: DashMap<FunctionKey, Weak<Gate>>,
     pub unreported: KeyQueue<FunctionKey>,
@@ -23,9 +25,11 @@ pub struct Gates {
 }
 
 impl Gates {
-    pub fn new(supply: Supply, metrics: &Metrics) -> Arc<Self> {
-        let (gates, unreported, declined, in_use) = Default::default();
-        let gates = Arc::new(Self { supply, gates, unreported, declined, in_use });
+    pub fn new(supply: Supply, server: &Server) -> Arc<Self> {
+        let (policies, metrics) = (server.policies.clone(), &server.metrics);
+        let (allowances, gates, unreported, declined, in_use) = Default::default();
+        let gates =
+            Arc::new(Self { supply, policies, allowances, gates, unreported, declined, in_use });
         let total = |count: fn(Report) -> u32| {
             let gates = gates.clone();
             move || gates.all().iter().map(|gate| count(gate.report()) as usize).sum()
@@ -51,11 +55,21 @@ impl Gates {
         entry.upgrade().unwrap_or_else(|| {
             let gate = Arc::new(Gate {
                 function: function.clone(),
+                allowance: self.allowance(&function.namespace),
                 gates: self.clone(),
                 state: Mutex::default(),
             });
             *entry = Arc::downgrade(&gate);
             gate
+        })
+    }
+
+    fn allowance(self: &Arc<Self>, tenant: &Arc<str>) -> Arc<Allowance> {
+        let mut entry = self.allowances.entry(tenant.clone()).or_default();
+        entry.upgrade().unwrap_or_else(|| {
+            let allowance = Arc::new(Allowance::new(tenant.clone(), self.clone()));
+            *entry = Arc::downgrade(&allowance);
+            allowance
         })
     }
 
@@ -97,6 +111,10 @@ impl Gates {
 
     pub(super) fn schedule_tick(&self, gate: &Arc<Gate>) {
         self.in_use.lock().push(gate.clone());
+    }
+
+    pub(super) fn unregister_tenant(&self, tenant: &str) {
+        self.allowances.remove_if(tenant, |_, allowance| allowance.strong_count() == 0);
     }
 
     pub(super) fn unregister(&self, function: &FunctionKey) {

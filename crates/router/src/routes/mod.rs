@@ -2,23 +2,39 @@
 
 mod resources;
 mod status;
+mod tenant;
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use async_trait::async_trait;
 use dashmap::DashMap;
 use ns_lifecycle::{Cache, NamespaceSubscriber, Scope, Subscription, Tenant};
 use parking_lot::Mutex;
-use service::Server;
+use service::{
+    Server,
+    policy::{Limit, PolicyBook},
+};
+use tokio::{task::block_in_place, time::sleep};
 
 pub use self::resources::Callable;
-use self::resources::Trigger;
+use self::{resources::Trigger, tenant::Applied};
 use crate::{
     cors::Cors,
     gate::{Gate, Gates},
-    table::{Route, Table},
+    policy,
+    table::{Hosts, Table},
     wire::FunctionHeaders,
 };
+
+/// Work on more objects than this would hold up the calls that share its thread.
+const MANY_OBJECTS: usize = 200;
+/// After an update, a tenant rests this many times as long as it took. Its edits pile up meanwhile,
+/// so a flood of them takes a bounded share of one core.
+const REST_FACTOR: u32 = 9;
+const LONGEST_REST: Duration = Duration::from_millis(500);
 
 /// A Function, ready to be called.
 pub struct Callee {
@@ -38,6 +54,12 @@ impl Target {
     pub fn pick(&self) -> Option<&Arc<Callee>> {
         draw(&self.callees)
     }
+
+    fn is_same(&self, other: &Self) -> bool {
+        let identify = |(callee, weight): &(Arc<Callee>, u32)| (Arc::as_ptr(callee), *weight);
+        (self.keep_prefix, &self.cors) == (other.keep_prefix, &other.cors)
+            && self.callees.iter().map(identify).eq(other.callees.iter().map(identify))
+    }
 }
 
 /// Draws by weight. One whose weight is 0 is never drawn.
@@ -50,14 +72,6 @@ pub fn draw<T>(choices: &[(T, u32)]) -> Option<&T> {
     drawn.map(|(choice, _)| choice)
 }
 
-/// What the table holds for one tenant.
-#[derive(Default)]
-struct Applied {
-    callees: HashMap<Arc<str>, Arc<Callee>>,
-    /// Each trigger, with the name of a function that it lacks.
-    triggers: Vec<(Arc<Trigger>, Option<String>)>,
-}
-
 type OnApplied = Box<dyn Fn(&str) + Send + Sync>;
 
 pub struct Routes {
@@ -65,18 +79,25 @@ pub struct Routes {
     triggers: Cache<Trigger>,
     pub functions: Cache<Callable>,
     gates: Arc<Gates>,
+    server: Server,
+    shares_routes: bool,
+    /// Tenants wait here for the table, in order and without blocking a thread.
+    turn: tokio::sync::Mutex<()>,
     tenants: DashMap<Arc<str>, Arc<Applied>>,
     /// Told of each tenant whose triggers' verdicts may have changed, while this router leads.
     on_applied: Mutex<Option<OnApplied>>,
 }
 
 impl Routes {
-    pub fn watch(server: &Server, gates: Arc<Gates>) -> Arc<Self> {
+    pub fn watch(server: &Server, gates: Arc<Gates>, shares_routes: bool) -> Arc<Self> {
         let routes = Arc::new(Self {
             table: Table::default(),
             triggers: server.watches.watch(None, resources::trigger),
             functions: server.watches.watch(None, resources::callable),
             gates,
+            server: server.clone(),
+            shares_routes,
+            turn: tokio::sync::Mutex::default(),
             tenants: DashMap::new(),
             on_applied: Mutex::default(),
         });
@@ -87,11 +108,54 @@ impl Routes {
         routes
     }
 
-    pub fn subscribe(self: &Arc<Self>, server: &Server) -> Subscription {
-        let subscription = server.manager.subscribe("routes", self.clone());
+    /// The future applies edits of the operator's settings. It never resolves.
+    pub fn subscribe(self: &Arc<Self>) -> (Subscription, impl Future<Output = ()> + use<>) {
+        let subscription = self.server.manager.subscribe("routes", self.clone());
         subscription.depend_on(&self.triggers);
         subscription.depend_on(&self.functions);
-        subscription
+        let (this, resync) = (self.clone(), subscription.resyncer());
+        let edits = policy::follow(&self.server, move |before, after| {
+            let hosts = this.hosts(after);
+            let hosts_moved = hosts != *this.table.hosts();
+            if hosts_moved {
+                block_in_place(|| this.table.set_hosts(hosts));
+            }
+            for tenant in this.server.manager.names() {
+                let (before, after) = (before.of(&tenant), after.of(&tenant));
+                if (before.routes, before.suspended) != (after.routes, after.suspended) {
+                    resync(&tenant);
+                } else if hosts_moved {
+                    this.review(&tenant);
+                }
+            }
+        });
+        self.table.set_hosts(self.hosts(&self.server.policies.book()));
+        (subscription, edits)
+    }
+
+    fn hosts(&self, book: &PolicyBook) -> Hosts {
+        let domain = self.server.settings.tenant_domain.as_deref();
+        Hosts::new(domain, book.hosts().clone(), self.shares_routes)
+    }
+
+    /// Has the leader look at a tenant's conditions again.
+    fn review(&self, tenant: &str) {
+        if let Some(notify) = &*self.on_applied.lock() {
+            notify(tenant);
+        }
+    }
+
+    /// Does one tenant's work on the table, and then lets that tenant rest.
+    async fn in_turn<T>(&self, objects: usize, work: impl FnOnce() -> T) -> T {
+        let turn = self.turn.lock().await;
+        if objects <= MANY_OBJECTS {
+            return work();
+        }
+        let began = Instant::now();
+        let result = block_in_place(work);
+        drop(turn);
+        sleep((began.elapsed() * REST_FACTOR).min(LONGEST_REST)).await;
+        result
     }
 
     /// A tenant's Function, whether or not a trigger leads to it.
@@ -120,44 +184,19 @@ impl Routes {
         let callees = functions
             .into_iter()
             .map(|function| (function.key.name.clone(), self.callee(function, &before)));
-        let mut applied = Applied { callees: callees.collect(), triggers: Vec::new() };
-        let mut routes = Vec::new();
-        for trigger in triggers {
-            let mut missing = None;
-            if let Ok(spec) = &trigger.spec {
-                let callee = |(name, weight): &(String, u32)| {
-                    applied
-                        .callees
-                        .get(name.as_str())
-                        .map(|callee| (callee.clone(), *weight))
-                        .ok_or_else(|| name.clone())
-                };
-                match spec.functions.iter().map(callee).collect() {
-                    Ok(callees) => routes.push(Route {
-                        name: trigger.name.to_string(),
-                        created: trigger.created,
-                        rule: spec.rule.clone(),
-                        target: Arc::new(Target {
-                            callees,
-                            keep_prefix: spec.keep_prefix,
-                            cors: spec.cors.clone(),
-                        }),
-                    }),
-                    Err(name) => missing = Some(name),
-                }
-            }
-            applied.triggers.push((trigger, missing));
+        let policies = &self.server.policies;
+        let applied = before.next(callees.collect(), triggers, policies.of(tenant).routes);
+        let others = self.table.set_tenant(tenant, applied.routes());
+        if applied.is_over_limit != before.is_over_limit {
+            policies.reached(tenant, Limit::Routes, applied.is_over_limit);
         }
-        let others = self.table.set_tenant(tenant, routes);
         for (name, old) in &before.callees {
             if applied.callees.get(name).is_none_or(|new| new.function.key != old.function.key) {
                 old.gate.close();
             }
         }
         self.tenants.insert(tenant.clone(), Arc::new(applied));
-        if let Some(notify) = &*self.on_applied.lock() {
-            others.iter().map(String::as_str).chain([&**tenant]).for_each(notify);
-        }
+        others.iter().map(String::as_str).chain([&**tenant]).for_each(|name| self.review(name));
     }
 }
 
@@ -172,7 +211,10 @@ impl NamespaceSubscriber for Routes {
         let (triggers, functions) =
             (self.triggers.open(scope, tenant), self.functions.open(scope, tenant));
         tokio::try_join!(triggers, functions, self.gates.supply.open(scope))?;
-        self.apply(tenant, self.functions.list(tenant), self.triggers.list(tenant));
+        let (functions, triggers) = (self.functions.list(tenant), self.triggers.list(tenant));
+        let before = self.tenants.get(tenant).map_or(0, |applied| applied.triggers.len());
+        let objects = before.max(functions.len()).max(triggers.len());
+        self.in_turn(objects, || self.apply(tenant, functions, triggers)).await;
         Ok(())
     }
 

@@ -1,6 +1,9 @@
 //! The leading router's part: the conditions of HTTPTriggers, and their Ingresses and HTTPRoutes.
 
-use std::sync::Arc;
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use async_trait::async_trait;
 use fission_api::{
@@ -11,8 +14,19 @@ use kube::Client;
 use ns_lifecycle::{NamespaceSubscriber, Scope, Subscription};
 use service::{Fault, Server};
 
-use super::{Routes, resources::Trigger};
-use crate::exposure::Exposure;
+use super::{
+    Routes,
+    resources::Trigger,
+    tenant::{ROUTE_LIMIT_REACHED, Resolved},
+};
+use crate::{
+    exposure::{Exposure, host_fault},
+    policy,
+    table::Conflict,
+};
+
+/// A tenant with more to write than fits in this time goes to the back of the line.
+const LONGEST_TURN: Duration = Duration::from_secs(2);
 
 struct TriggerStatus {
     routes: Arc<Routes>,
@@ -40,27 +54,30 @@ impl Routes {
         subscription
     }
 
-    fn verdict(&self, trigger: &Trigger, missing: Option<&str>) -> Result<(), Fault> {
-        trigger.spec.as_ref().map_err(Fault::clone)?;
-        if let Some(function) = missing {
-            return Err(Fault::new(
-                reasons::FUNCTION_NOT_FOUND,
-                format_args!("there is no Function {function} in this namespace"),
-            ));
+    /// The message for a trigger that is admitted.
+    fn verdict(&self, trigger: &Trigger, target: &Resolved) -> Result<String, Fault> {
+        let (tenant, name) = (&trigger.namespace, &trigger.name);
+        let spec = trigger.spec.as_ref().map_err(Fault::clone)?;
+        self.table.refusal(tenant, &spec.rule).map(host_fault).map_or(Ok(()), Err)?;
+        target.as_ref().map_err(Fault::clone)?;
+        if let Some(conflict) = self.table.conflict(tenant, name) {
+            return Err(Fault::new(reasons::ROUTE_CONFLICT, describe(conflict)));
         }
-        let Some(conflict) = self.table.conflict(&trigger.namespace, &trigger.name) else {
-            return Ok(());
-        };
-        let methods: Vec<_> = conflict.methods.iter().map(http::Method::as_str).collect();
-        let winner = conflict
-            .winner
-            .map_or("a trigger in another namespace".to_owned(), |name| format!("trigger {name}"));
-        let message = format_args!(
-            "{winner} is older and has the same host and path for {}",
-            methods.join(", ")
-        );
-        Err(Fault::new(reasons::ROUTE_CONFLICT, message))
+        Ok(match self.table.shared_conflict(tenant, name) {
+            None => "the router serves this route".to_owned(),
+            Some(conflict) => format!(
+                "the router serves this route on the tenant's own hosts; on others, {}",
+                describe(conflict)
+            ),
+        })
     }
+}
+
+fn describe(Conflict { methods, winner }: Conflict) -> String {
+    let methods: Vec<_> = methods.iter().map(http::Method::as_str).collect();
+    let winner = winner
+        .map_or("a trigger in another namespace".to_owned(), |name| format!("trigger {name}"));
+    format!("{winner} is older and has the same host and path for {}", methods.join(", "))
 }
 
 #[async_trait]
@@ -75,26 +92,42 @@ impl NamespaceSubscriber for TriggerStatus {
         let Some(applied) = self.routes.tenants.get(tenant).map(|applied| applied.clone()) else {
             return Ok(());
         };
-        let wishes = applied.triggers.iter().filter_map(|(trigger, _)| {
-            Some((&*trigger.name, &*trigger.uid, trigger.spec.as_ref().ok()?.exposure.as_deref()?))
+        let (routes, triggers) = (&self.routes, &applied.triggers);
+        let judge = || triggers.iter().map(|(one, target)| routes.verdict(one, target)).collect();
+        let verdicts: Vec<_> = routes.in_turn(triggers.len(), judge).await;
+        let wishes = triggers.iter().filter_map(|(trigger, target)| {
+            let spec = trigger.spec.as_ref().ok()?;
+            let wish = spec.exposure.as_deref()?;
+            let is_refused = routes.table.refusal(tenant, &spec.rule).is_some()
+                || target.as_ref().is_err_and(|fault| fault.reason == ROUTE_LIMIT_REACHED);
+            (!is_refused).then_some((&*trigger.name, &*trigger.uid, wish))
         });
-        let exposed = self.exposure.apply(&self.client, scope, wishes.collect()).await?;
-        for (trigger, missing) in &applied.triggers {
-            let verdict = self.routes.verdict(trigger, missing.as_deref());
+        let hosts = routes.table.hosts();
+        let exposed = self.exposure.apply(&self.client, scope, &hosts, wishes.collect()).await?;
+        let suspension = routes.server.policies.of(tenant).suspended.then(policy::suspension);
+        let began = Instant::now();
+        for ((trigger, _), verdict) in triggers.iter().zip(&verdicts) {
+            if began.elapsed() > LONGEST_TURN {
+                routes.review(tenant);
+                break;
+            }
             let unadmitted = verdict.as_ref().err();
-            let unready = unadmitted.or(exposed.faults.get(&*trigger.name));
+            let unready = unadmitted.or(suspension.as_ref()).or(exposed.faults.get(&*trigger.name));
             let wanted = [(ROUTE_ADMITTED, unadmitted), (READY, unready)].map(|(type_, fault)| {
-                let (reason, message) = (reasons::ROUTE_ADMITTED, "the router serves this route");
-                let served = Wanted { type_, status: true, reason, message };
+                let message = verdict.as_deref().unwrap_or_default();
+                let served =
+                    Wanted { type_, status: true, reason: reasons::ROUTE_ADMITTED, message };
                 fault.map_or(served, |fault| fault.condition(type_))
             });
             trigger.set_conditions::<HttpTriggerSpec>(&self.client, &wanted).await?;
+            tokio::task::consume_budget().await;
         }
         exposed.to_retry.map_or(Ok(()), Err)
     }
 
     /// Triggers and their status are the tenant's own, and stay.
     async fn remove(&self, scope: &Scope) -> anyhow::Result<()> {
-        self.exposure.apply(&self.client, scope, Vec::new()).await.map(drop)
+        let hosts = self.routes.table.hosts();
+        self.exposure.apply(&self.client, scope, &hosts, Vec::new()).await.map(drop)
     }
 }

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
+use super::ownership::{Hosts, Reach};
 use super::rule::{Claim, sorted_set};
 use super::{Conflict, Route};
 
@@ -14,6 +15,8 @@ use super::{Conflict, Route};
 pub(super) struct Placed<T> {
     pub namespace: Arc<str>,
     pub route: Route<T>,
+    /// `None` if its host is refused.
+    reach: Option<Reach>,
 }
 
 /// A claim that passes from one route, or one version of a route, to another.
@@ -44,15 +47,41 @@ impl<T> Claims<T> {
         self.tenants.is_empty() && self.queues.is_empty()
     }
 
+    /// Works out anew where each route answers.
+    pub fn rehost(&mut self, hosts: &Hosts) -> Vec<Handover<T>> {
+        let moves = |placed: &Arc<Placed<T>>| {
+            placed.reach != hosts.reach(&placed.namespace, placed.route.rule.host()).ok()
+        };
+        let copy = |(tenant, routes): (&Arc<str>, &Vec<Arc<Placed<T>>>)| {
+            (tenant.clone(), routes.iter().map(|placed| placed.route.clone()).collect())
+        };
+        let moved = self.tenants.iter().filter(|(_, routes)| routes.iter().any(moves));
+        let moved: Vec<_> = moved.map(copy).collect();
+        moved
+            .into_iter()
+            .flat_map(|(tenant, routes)| self.replace(&tenant, routes, hosts))
+            .collect()
+    }
+
     #[expect(clippy::mutable_key_type, reason = "a regex's cache is no part of a key")]
-    pub fn replace(&mut self, namespace: &str, mut routes: Vec<Route<T>>) -> Vec<Handover<T>> {
+    pub fn replace(
+        &mut self,
+        namespace: &str,
+        mut routes: Vec<Route<T>>,
+        hosts: &Hosts,
+    ) -> Vec<Handover<T>> {
         let namespace = Arc::<str>::from(namespace);
         routes.sort_by(|a, b| a.name.cmp(&b.name));
         routes.dedup_by(|a, b| a.name == b.name);
         let old = self.tenants.remove(&namespace).unwrap_or_default();
-        let place = |route: Route<T>| match find(&old, &route.name) {
-            Some(placed) if is_same(&placed.route, &route) => placed.clone(),
-            _ => Arc::new(Placed { namespace: namespace.clone(), route }),
+        let place = |route: Route<T>| {
+            let reach = hosts.reach(&namespace, route.rule.host()).ok();
+            match find(&old, &route.name) {
+                Some(placed) if placed.reach == reach && is_same(&placed.route, &route) => {
+                    placed.clone()
+                }
+                _ => Arc::new(Placed { namespace: namespace.clone(), route, reach }),
+            }
         };
         let new: Vec<_> = routes.into_iter().map(place).collect();
 
@@ -62,7 +91,7 @@ impl<T> Claims<T> {
                 if find(others, &placed.route.name).is_some_and(|kept| Arc::ptr_eq(kept, placed)) {
                     continue;
                 }
-                for claim in placed.route.rule.claims() {
+                for claim in placed.spaces().flat_map(|space| placed.route.rule.claims(space)) {
                     let queue = self.queues.entry(claim.clone()).or_default();
                     earlier_holders.entry(claim).or_insert_with(|| queue.first().cloned());
                     if joins {
@@ -91,14 +120,16 @@ impl<T> Claims<T> {
         changed.then_some(Handover { claim, from, to })
     }
 
-    pub fn conflict(&self, namespace: &str, name: &str) -> Option<Conflict> {
+    /// `rank` counts the route's [spaces](Placed::spaces) from 0.
+    pub fn conflict(&self, namespace: &str, name: &str, rank: usize) -> Option<Conflict> {
         let placed = find(self.tenants.get(namespace)?, name)?;
+        let space = placed.spaces().nth(rank)?;
         let lost = |claim: Claim| {
             let holder = self.queues.get(&claim)?.first()?;
             (holder != placed).then_some((claim.method?, holder))
         };
         let (methods, holders): (Vec<_>, Vec<_>) =
-            placed.route.rule.claims().filter_map(lost).unzip();
+            placed.route.rule.claims(space).filter_map(lost).unzip();
         let neighbour = holders.into_iter().filter(|holder| *holder.namespace == *namespace).min();
         (!methods.is_empty()).then(|| Conflict {
             methods: sorted_set(methods),
@@ -116,6 +147,14 @@ fn is_same<T>(a: &Route<T>, b: &Route<T>) -> bool {
 }
 
 impl<T> Placed<T> {
+    /// Where it makes its claims: on its tenant's own hosts, then on the shared ones.
+    fn spaces(&self) -> impl Iterator<Item = Option<&Arc<str>>> {
+        let spaces = self.reach.map(|Reach { own, shared }| {
+            [own.then_some(Some(&self.namespace)), shared.then_some(None)]
+        });
+        spaces.into_iter().flatten().flatten()
+    }
+
     fn precedence(&self) -> (Timestamp, &str, &str) {
         (self.route.created, &self.namespace, &self.route.name)
     }

@@ -12,8 +12,12 @@ const MAX_DEPTH: usize = 32;
 /// Maps claims to their holders. Clones share their memory.
 #[derive(Clone)]
 pub(super) struct Index<V> {
-    hosts: SharedMap<Arc<str>, Arc<Node<V>>>,
+    shared: ByHost<V>,
+    /// For each tenant's own hosts.
+    tenants: SharedMap<Arc<str>, ByHost<V>>,
 }
+
+type ByHost<V> = SharedMap<Arc<str>, Arc<Node<V>>>;
 
 #[derive(Clone)]
 struct Node<V> {
@@ -24,30 +28,41 @@ struct Node<V> {
 
 impl<V: Clone> Index<V> {
     pub fn new() -> Self {
-        Self { hosts: SharedMap::new() }
+        Self { shared: SharedMap::new(), tenants: SharedMap::new() }
     }
 
     #[cfg(test)]
     pub fn is_empty(&self) -> bool {
-        self.hosts.is_empty()
+        self.shared.is_empty() && self.tenants.is_empty()
     }
 
     pub fn set(&mut self, claim: Claim, holder: Option<V>) {
         let entry = claim.entry.clone();
         let steps = entry.template.steps();
         let steps = steps.get(..MAX_DEPTH).unwrap_or(steps);
-        let root = Node::with(self.hosts.get(&*entry.host), steps, claim, holder);
-        self.hosts.set(Arc::from(&*entry.host), root);
+        let space = claim.space.clone();
+        let mut hosts = self.hosts(space.as_deref()).cloned().unwrap_or_else(SharedMap::new);
+        let root = Node::with(hosts.get(&*entry.host), steps, claim, holder);
+        hosts.set(Arc::from(&*entry.host), root);
+        match space {
+            Some(tenant) => self.tenants.set(tenant, (!hosts.is_empty()).then_some(hosts)),
+            None => self.shared = hosts,
+        }
     }
 
-    /// Visits every claim on `host` that matches `path`, and some that do not.
+    fn hosts(&self, space: Option<&str>) -> Option<&ByHost<V>> {
+        space.map_or(Some(&self.shared), |tenant| self.tenants.get(tenant))
+    }
+
+    /// Visits every claim of `space` on `host` that matches `path`, and some that do not.
     pub fn candidates<'a>(
         &'a self,
+        space: Option<&str>,
         host: &str,
         path: &[u8],
         visit: &mut impl FnMut(&'a Claim, &'a V),
     ) {
-        if let Some(root) = self.hosts.get(host) {
+        if let Some(root) = self.hosts(space).and_then(|hosts| hosts.get(host)) {
             root.walk(segments(path), visit);
         }
     }

@@ -3,10 +3,13 @@
 //! Writers queue every route under the entries and methods that it claims. Readers see only the
 //! head of each queue, in an immutable index that a write replaces in one step. So a lookup takes
 //! no lock, and costs the same whether one tenant or all of them declare a path.
+//!
+//! Routes compete within a space: there is one for each tenant's own hosts, and one for all others.
 
 mod claims;
 mod host;
 mod index;
+mod ownership;
 mod rule;
 mod shared_map;
 mod template;
@@ -25,6 +28,8 @@ use percent_encoding::percent_decode_str;
 use claims::{Claims, Placed};
 pub use host::normalize_host;
 use index::Index;
+use ownership::Owner;
+pub use ownership::{HostError, Hosts};
 use rule::Entry;
 pub use rule::{Rule, RuleError, RulePath};
 
@@ -32,12 +37,19 @@ pub use rule::{Rule, RuleError, RulePath};
 pub const MAX_PATH_BYTES: usize = 8192;
 
 /// One trigger of a tenant.
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub struct Route<T> {
     pub name: String,
     pub created: Timestamp,
     pub rule: Arc<Rule>,
     pub target: Arc<T>,
+}
+
+impl<T> Clone for Route<T> {
+    fn clone(&self) -> Self {
+        let Self { name, created, rule, target } = self;
+        Self { name: name.clone(), created: *created, rule: rule.clone(), target: target.clone() }
+    }
 }
 
 /// Why a route does not serve all of its methods.
@@ -68,13 +80,19 @@ pub struct Found<T> {
 
 /// The routes of many tenants, each leading to a `T`.
 pub struct Table<T> {
-    index: ArcSwap<Index<Arc<Placed<T>>>>,
+    current: ArcSwap<Snapshot<T>>,
     claims: Mutex<Claims<T>>,
+}
+
+struct Snapshot<T> {
+    hosts: Arc<Hosts>,
+    index: Index<Arc<Placed<T>>>,
 }
 
 impl<T> Default for Table<T> {
     fn default() -> Self {
-        Self { index: ArcSwap::from_pointee(Index::new()), claims: Mutex::new(Claims::new()) }
+        let empty = Snapshot { hosts: Arc::default(), index: Index::new() };
+        Self { current: ArcSwap::from_pointee(empty), claims: Mutex::new(Claims::new()) }
     }
 }
 
@@ -84,24 +102,47 @@ impl<T> Table<T> {
     /// Returns the other namespaces whose conflicts may have changed, sorted.
     pub fn set_tenant(&self, namespace: &str, routes: Vec<Route<T>>) -> Vec<String> {
         let mut claims = self.claims.lock();
-        let mut index = Index::clone(&self.index.load());
+        let (hosts, mut index) = (self.hosts(), self.current.load().index.clone());
         let mut affected = Vec::new();
-        for handover in claims.replace(namespace, routes) {
+        for handover in claims.replace(namespace, routes, &hosts) {
             // Routes further back in the queue lose to a stranger both before and after.
             let holders = handover.from.iter().chain(&handover.to);
             let others = holders.map(|holder| &*holder.namespace).filter(|n| *n != namespace);
             affected.extend(others.map(str::to_owned));
             index.set(handover.claim, handover.to);
         }
-        self.index.store(Arc::new(index));
+        self.current.store(Arc::new(Snapshot { hosts, index }));
         affected.sort_unstable();
         affected.dedup();
         affected
     }
 
-    /// What a route loses to earlier routes with the same kind, host and path text.
+    /// Changes whose host is whose, and moves the routes to match, in one step.
+    pub fn set_hosts(&self, hosts: Hosts) {
+        let mut claims = self.claims.lock();
+        let mut index = self.current.load().index.clone();
+        claims.rehost(&hosts).into_iter().for_each(|moved| index.set(moved.claim, moved.to));
+        self.current.store(Arc::new(Snapshot { hosts: Arc::new(hosts), index }));
+    }
+
+    pub fn hosts(&self) -> Arc<Hosts> {
+        self.current.load().hosts.clone()
+    }
+
+    /// Why a tenant's route with this rule answers nowhere.
+    pub fn refusal(&self, namespace: &str, rule: &Rule) -> Option<HostError> {
+        self.current.load().hosts.reach(namespace, rule.host()).err()
+    }
+
+    /// What a route loses to earlier routes with the same kind, host and path text: on its tenant's
+    /// own hosts if it answers there, or else on the shared ones.
     pub fn conflict(&self, namespace: &str, name: &str) -> Option<Conflict> {
-        self.claims.lock().conflict(namespace, name)
+        self.claims.lock().conflict(namespace, name, 0)
+    }
+
+    /// What a route that answers on both kinds of host loses on the shared ones.
+    pub fn shared_conflict(&self, namespace: &str, name: &str) -> Option<Conflict> {
+        self.claims.lock().conflict(namespace, name, 1)
     }
 
     /// Finds the route for a call. `host` and `path` are as the caller sent them, without a query.
@@ -111,11 +152,16 @@ impl<T> Table<T> {
         }
         let decoded: Cow<[u8]> = percent_decode_str(path).into();
         let host = normalize_host(host);
-        let index = self.index.load();
+        let current = self.current.load();
+        let space = match current.hosts.owner(&host) {
+            Owner::Tenant(tenant) => Some(tenant),
+            Owner::Everyone => None,
+            Owner::Nobody => return Lookup::NotFound,
+        };
         let mut miss = Lookup::NotFound;
         for host in [&*host, ""] {
             let mut best: Option<(&Entry, &Placed<T>)> = None;
-            index.candidates(host, &decoded, &mut |claim, holder| {
+            current.index.candidates(space, host, &decoded, &mut |claim, holder| {
                 let entry = &*claim.entry;
                 if claim.method.as_ref() == Some(method) {
                     let ahead = best.is_none_or(|(best_entry, best_holder)| {

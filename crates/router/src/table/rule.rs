@@ -59,6 +59,8 @@ pub(super) struct Entry {
 /// An entry with one method: what only one route can serve.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Claim {
+    /// The tenant on whose own hosts it holds. `None` for the shared hosts.
+    pub space: Option<Arc<str>>,
     /// `None` for a rule with no methods, whose path still answers "wrong method".
     pub method: Option<Method>,
     pub entry: Arc<Entry>,
@@ -102,11 +104,20 @@ impl Rule {
         self.prefix_len
     }
 
-    pub(super) fn claims(&self) -> impl Iterator<Item = Claim> {
-        self.entries.iter().flat_map(|entry| {
+    /// Empty for any host.
+    pub fn host(&self) -> &str {
+        self.entries.first().map_or("", |entry| &entry.host)
+    }
+
+    pub(super) fn claims(&self, space: Option<&Arc<str>>) -> impl Iterator<Item = Claim> {
+        self.entries.iter().flat_map(move |entry| {
             let methods = self.methods.iter().cloned().map(Some);
             let no_method = self.methods.is_empty().then_some(None);
-            methods.chain(no_method).map(|method| Claim { method, entry: entry.clone() })
+            methods.chain(no_method).map(move |method| Claim {
+                space: space.cloned(),
+                method,
+                entry: entry.clone(),
+            })
         })
     }
 }

@@ -16,14 +16,14 @@ use kube::Client;
 use ns_lifecycle::{Cache, NamespaceSubscriber, Scope, Subscription, Tenant};
 use parking_lot::Mutex;
 use prometheus_client::metrics::{counter::Counter, family::Family};
-use service::{Fault, Server};
+use service::{Fault, Server, policy::Policies};
 use tokio::{
     sync::{Notify, Semaphore},
     time::timeout,
 };
 use tokio_util::task::TaskTracker;
 
-use crate::routes::Routes;
+use crate::{policy, routes::Routes};
 use agenda::Agenda;
 use timer::Timer;
 
@@ -37,6 +37,7 @@ const LONGEST_SLEEP: Duration = Duration::from_secs(10);
 pub struct Timers {
     timers: Cache<Timer>,
     routes: Arc<Routes>,
+    policies: Policies,
     /// A call outlives the term that began it.
     calls: TaskTracker,
     ticks: Family<[(&'static str, &'static str); 1], Counter>,
@@ -63,6 +64,7 @@ impl Timers {
         Arc::new(Self {
             timers: server.watches.watch(None, timer::timer),
             routes,
+            policies: server.policies.clone(),
             calls: TaskTracker::new(),
             ticks: server.metrics.add("fissile_timer_ticks", help, Family::default()),
         })
@@ -84,7 +86,12 @@ impl Timers {
         let subscription = server.manager.subscribe("timers", clock.clone());
         subscription.depend_on(&self.timers);
         subscription.depend_on(&self.routes.functions);
-        (subscription, clock.run())
+        let (manager, resync) = (server.manager.clone(), subscription.resyncer());
+        let edits = policy::follow(server, move |before, after| {
+            let switched = |name: &&Arc<str>| before.of(name).suspended != after.of(name).suspended;
+            manager.names().iter().filter(switched).for_each(|name| resync(name));
+        });
+        (subscription, async { tokio::join!(clock.run(), edits).0 })
     }
 
     pub async fn drain(&self, limit: Duration) {
@@ -170,10 +177,12 @@ impl NamespaceSubscriber for Clock {
             shared.routes.functions.open(scope, tenant)
         )?;
         let timers = shared.timers.list(tenant);
-        self.schedule(tenant, &timers);
+        let suspension = shared.policies.of(tenant).suspended.then(policy::suspension);
+        self.schedule(tenant, if suspension.is_some() { &[] } else { &timers });
         for timer in timers {
-            let (invalid, missing) = (timer.spec.as_ref().err(), shared.missing_function(&timer));
-            let faults = [(SCHEDULED, invalid), (READY, invalid.or(missing.as_ref()))];
+            let stopped = timer.spec.as_ref().err().or(suspension.as_ref());
+            let missing = shared.missing_function(&timer);
+            let faults = [(SCHEDULED, stopped), (READY, stopped.or(missing.as_ref()))];
             let wanted = faults.map(|(type_, fault)| {
                 let (reason, message) = (reasons::CRON_REGISTERED, "the router fires this timer");
                 let scheduled = Wanted { type_, status: true, reason, message };

@@ -4,6 +4,7 @@ use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::panic::AssertUnwindSafe;
 use std::pin::pin;
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::Body;
@@ -19,7 +20,6 @@ use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use service::WriteTimeout;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
-use tokio_util::sync::CancellationToken;
 use tower::{Service, ServiceExt};
 
 use super::activity::{Activity, InFlight};
@@ -38,7 +38,7 @@ pub(super) async fn serve_connection<S>(
     stream: TcpStream,
     peer: SocketAddr,
     service: S,
-    shutdown: CancellationToken,
+    activity: Arc<Activity>,
 ) where
     S: Service<Request<Body>, Response = Response<Body>, Error = Infallible>,
     S: Clone + Send + 'static,
@@ -47,7 +47,6 @@ pub(super) async fn serve_connection<S>(
     if let Err(error) = stream.set_nodelay(true) {
         tracing::debug!(%peer, %error, "cannot set nodelay");
     }
-    let activity = Activity::new(shutdown);
     let is_http2 = tokio::select! {
         biased;
         is_http2 = starts_as_http2(&stream, limits.head) => is_http2,
@@ -120,7 +119,10 @@ pub(super) async fn serve_connection<S>(
     let upgrade = activity.upgrade.lock().take();
     match (outcome, upgrade) {
         (Err(error), _) => tracing::debug!(%peer, %error, "connection ended"),
-        (Ok(()), Some(ends)) => Box::pin(ends.0.run(ends.1)).await,
+        (Ok(()), Some(ends)) => {
+            let _busy = InFlight::start(&activity);
+            Box::pin(ends.0.run(ends.1)).await;
+        }
         (Ok(()), None) => {}
     }
 }

@@ -4,6 +4,7 @@ use axum::body::Body;
 use http::header::{CONTENT_TYPE, RETRY_AFTER};
 use http::{HeaderValue, Response, StatusCode};
 use serde_json::json;
+use service::policy::Limit;
 
 use super::RequestId;
 use super::headers::COMPONENT;
@@ -25,6 +26,9 @@ pub enum Failure {
     Overloaded,
     /// The function's `concurrency` is used up.
     CapacityExceeded,
+    /// The tenant is at a limit that the operator has set.
+    OverLimit(Limit),
+    Suspended,
     /// No pod could be loaded with the function, or not in time.
     SpecializationFailed,
     ExecutorUnavailable,
@@ -52,6 +56,9 @@ impl Failure {
             Self::BodyTooLarge => (413, None),
             Self::Overloaded => (503, None),
             Self::CapacityExceeded => (429, Some(("executor", "capacity_exceeded"))),
+            Self::OverLimit(_) => (429, Some(("router", "tenant_limit_reached"))),
+            // With a 5xx, a load balancer might take the router from every tenant.
+            Self::Suspended => (403, Some(("router", "tenant_suspended"))),
             Self::SpecializationFailed => (500, Some(("executor", "specialization_failed"))),
             Self::ExecutorUnavailable => (500, Some(("executor", "executor_unavailable"))),
             Self::ConnectionRefused => (500, Some(("function", "connection_refused"))),
@@ -82,6 +89,9 @@ impl Failure {
         let (content_type, text) = match self.row().1 {
             Some((component, reason)) => {
                 let mut fields = json!({ "component": component, "reason": reason });
+                if let Self::OverLimit(limit) = self {
+                    fields["limit"] = limit.name().into();
+                }
                 if let Some(request_id) = request_id {
                     fields["requestId"] = request_id.as_str().into();
                 }
@@ -96,7 +106,7 @@ impl Failure {
         if let Some(component) = self.component() {
             headers.insert(COMPONENT, HeaderValue::from_static(component));
         }
-        if matches!(self, Self::CapacityExceeded | Self::Overloaded) {
+        if matches!(self, Self::CapacityExceeded | Self::OverLimit(_) | Self::Overloaded) {
             headers.insert(RETRY_AFTER, HeaderValue::from_static("1"));
         }
         add_response_headers(headers, request_id);

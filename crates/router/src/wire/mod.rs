@@ -4,6 +4,7 @@
 mod activity;
 mod backend;
 mod connection;
+mod crowd;
 mod failure;
 mod headers;
 mod link;

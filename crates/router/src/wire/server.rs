@@ -8,12 +8,13 @@ use axum::body::Body;
 use http::{Request, Response};
 use socket2::{SockRef, TcpKeepalive};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::task::JoinSet;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 use tower::Service;
 
+use super::activity::Activity;
 use super::connection::serve_connection;
+use super::crowd::Crowd;
 
 /// Finds a caller that vanished from a quiet WebSocket or stream, and so frees its slot.
 const KEEPALIVE: TcpKeepalive =
@@ -24,8 +25,10 @@ const MAX_BACKLOG: usize = 4096;
 
 #[derive(Clone, Copy)]
 pub(super) struct Limits {
-    /// Further connections wait in the kernel's backlog.
+    /// Further connections wait in the kernel's backlog, while idle ones are closed for them.
     pub connections: usize,
+    /// How long, at least, a connection must be idle before it is closed to make room.
+    pub crowded_grace: Duration,
     /// The wait for a request's headers, idle time included.
     pub head: Duration,
     /// How long a caller may take none of a response.
@@ -36,6 +39,7 @@ pub(super) struct Limits {
 
 pub(super) const LIMITS: Limits = Limits {
     connections: 16_384,
+    crowded_grace: Duration::from_secs(1),
     // Above the 60 s for which load balancers commonly keep a connection, so that they close first.
     head: Duration::from_secs(75),
     write_stall: Duration::from_secs(60),
@@ -74,24 +78,32 @@ pub(super) async fn serve_within<S>(
     if let Err(error) = SockRef::from(&listener).set_tcp_keepalive(&KEEPALIVE) {
         tracing::warn!(%error, "cannot turn TCP keepalive on");
     }
-    let mut connections = JoinSet::new();
+    let mut connections = Crowd::default();
     // A token has a lock, so each connection gets its own.
     let token = shutdown.clone();
-    let run = move |(stream, peer)| {
-        serve_connection(limits, stream, peer, service.clone(), token.child_token())
+    let run = move |connections: &mut Crowd, (stream, peer)| {
+        let activity = Activity::new(token.child_token());
+        let serving = serve_connection(limits, stream, peer, service.clone(), activity.clone());
+        connections.add(activity, serving);
     };
+    let mut next_search = Instant::now();
     loop {
         tokio::select! {
             biased;
             () = shutdown.cancelled() => break,
-            Some(_) = connections.join_next() => {}
+            Some(()) = connections.one_ended() => {}
+            () = sleep_until(next_search), if connections.len() >= limits.connections => {
+                connections.shed(limits.crowded_grace);
+                next_search = Instant::now() + ACCEPT_PAUSE;
+            }
             accepted = listener.accept(), if connections.len() < limits.connections => {
                 match accepted {
-                    Ok(accepted) => drop(connections.spawn(run(accepted))),
+                    Ok(accepted) => run(&mut connections, accepted),
                     Err(error) if error.kind() == std::io::ErrorKind::ConnectionAborted => {}
                     Err(error) => {
                         // Out of descriptors or memory: closing connections will free some.
                         tracing::warn!(%error, "cannot accept a connection");
+                        connections.shed(limits.crowded_grace);
                         sleep(ACCEPT_PAUSE).await;
                     }
                 }
@@ -99,12 +111,12 @@ pub(super) async fn serve_within<S>(
         }
     }
     for accepted in close(listener) {
-        connections.spawn(run(accepted));
+        run(&mut connections, accepted);
     }
-    let all_closed = async { while connections.join_next().await.is_some() {} };
+    let all_closed = async { while connections.one_ended().await.is_some() {} };
     if timeout(drain_limit, all_closed).await.is_err() {
         tracing::warn!(connections = connections.len(), "cutting connections at the drain limit");
-        connections.shutdown().await;
+        connections.cut().await;
     }
 }
 

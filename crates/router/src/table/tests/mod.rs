@@ -104,7 +104,7 @@ fn a_lookup_tries_only_the_routes_along_its_path() {
         table.set_tenant(&format!("t{n}"), routes);
     }
     let mut tried = 0;
-    table.index.load().candidates("", b"/t7/p7", &mut |_, _| tried += 1);
+    table.current.load().index.candidates(None, "", b"/t7/p7", &mut |_, _| tried += 1);
     assert_eq!(tried, 2);
 }
 

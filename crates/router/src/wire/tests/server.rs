@@ -166,6 +166,26 @@ async fn slow_headers_time_out_and_make_room_for_a_waiting_connection() {
 }
 
 #[tokio::test]
+async fn a_full_listener_closes_a_silent_connection_and_spares_those_in_use() {
+    let limits = Limits { connections: 4, crowded_grace: BRIEF, ..LIMITS };
+    let mut server = Server::start(limits, BRIEF).await;
+    let mut slow = Peer::connect(server.address).await;
+    slow.write("GET / HT").await;
+    let mut busy = Peer::connect(server.address).await;
+    let in_flight = server.call(&mut busy).await;
+    let mut kept = Peer::connect(server.address).await;
+    server.exchange(&mut kept).await;
+    let mut last = Peer::connect(server.address).await;
+    let _held = server.call(&mut last).await;
+
+    assert_eq!(slow.closed().await, "");
+    server.exchange(&mut kept).await;
+    server.exchange(&mut Peer::connect(server.address).await).await;
+    in_flight.send("late".into()).unwrap();
+    busy.read_to("late").await;
+}
+
+#[tokio::test]
 async fn a_client_that_stops_reading_is_dropped() {
     let mut server = Server::start(Limits { write_stall: BRIEF, ..LIMITS }, BRIEF).await;
     let mut client = Peer::connect(server.address).await;

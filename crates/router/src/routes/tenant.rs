@@ -1,0 +1,103 @@
+//! One tenant's routes, worked out from its resources.
+
+use std::{collections::HashMap, sync::Arc};
+
+use fission_api::conditions::reasons;
+use service::Fault;
+
+use super::{
+    Callee, Target,
+    resources::{Trigger, TriggerRule},
+};
+use crate::table::Route;
+
+pub const ROUTE_LIMIT_REACHED: &str = "RouteLimitReached";
+
+pub type Callees = HashMap<Arc<str>, Arc<Callee>>;
+/// What a trigger leads to, or why it is not in the table.
+pub type Resolved = Result<Arc<Target>, Fault>;
+
+/// What the table holds for one tenant.
+#[derive(Default)]
+pub struct Applied {
+    pub callees: Callees,
+    /// Sorted by name.
+    pub triggers: Vec<(Arc<Trigger>, Resolved)>,
+    pub is_over_limit: bool,
+}
+
+impl Applied {
+    /// The state that follows this one. `triggers` are sorted by name.
+    pub fn next(&self, callees: Callees, triggers: Vec<Arc<Trigger>>, most: Option<u32>) -> Self {
+        let valid = triggers.iter().filter(|trigger| trigger.spec.is_ok());
+        let first_refused = first_beyond(valid.map(|one| (one.created, one.name.clone())), most);
+        let over_limit = || {
+            let most = most.unwrap_or_default();
+            let message = format_args!("older triggers use up this tenant's limit routes={most}");
+            Fault::new(ROUTE_LIMIT_REACHED, message)
+        };
+        let target = |trigger: &Trigger| {
+            let spec = trigger.spec.as_ref().map_err(Fault::clone)?;
+            let age = (trigger.created, &trigger.name);
+            if first_refused.as_ref().is_some_and(|(created, name)| age >= (*created, name)) {
+                return Err(over_limit());
+            }
+            self.target(&trigger.name, spec, &callees)
+        };
+        let triggers = triggers.iter().map(|one| (one.clone(), target(one))).collect();
+        Self { callees, triggers, is_over_limit: first_refused.is_some() }
+    }
+
+    pub fn routes(&self) -> Vec<Route<Target>> {
+        let route = |(trigger, target): &(Arc<Trigger>, Resolved)| {
+            Some(Route {
+                name: trigger.name.to_string(),
+                created: trigger.created,
+                rule: trigger.spec.as_ref().ok()?.rule.clone(),
+                target: target.as_ref().ok()?.clone(),
+            })
+        };
+        self.triggers.iter().filter_map(route).collect()
+    }
+
+    /// An unchanged target is used again, so that the table works only on what an edit touched.
+    fn target(&self, name: &str, spec: &TriggerRule, all: &Callees) -> Resolved {
+        let callee = |(function, weight): &(String, u32)| {
+            let callee = all.get(function.as_str()).ok_or_else(|| {
+                let message = format_args!("there is no Function {function} in this namespace");
+                Fault::new(reasons::FUNCTION_NOT_FOUND, message)
+            })?;
+            Ok((callee.clone(), *weight))
+        };
+        let callees = spec.functions.iter().map(callee).collect::<Result<_, Fault>>()?;
+        let target = Target { callees, keep_prefix: spec.keep_prefix, cors: spec.cors.clone() };
+        let place = self.triggers.binary_search_by(|(trigger, _)| (*trigger.name).cmp(name));
+        let before = place.ok().and_then(|place| self.triggers.get(place)?.1.as_ref().ok());
+        Ok(before
+            .filter(|before| before.is_same(&target))
+            .cloned()
+            .unwrap_or_else(|| target.into()))
+    }
+}
+
+/// The least item that is not among the `most` least.
+fn first_beyond<T: Ord>(items: impl Iterator<Item = T>, most: Option<u32>) -> Option<T> {
+    let most = usize::try_from(most?).ok()?;
+    let mut items: Vec<_> = items.collect();
+    (most < items.len()).then(|| {
+        items.select_nth_unstable(most);
+        items.swap_remove(most)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_oldest_are_within_the_limit() {
+        let beyond = |most| first_beyond([30, 10, 20].into_iter(), most);
+        let limits = [Some(0), Some(2), Some(3), None];
+        assert_eq!(limits.map(beyond), [Some(10), Some(30), None, None]);
+    }
+}
