@@ -33,6 +33,7 @@ mod faults {
     mod builds;
     mod crowd;
     mod deployments;
+    mod flood;
     mod leaders;
     mod leaks;
     mod queue;
