@@ -24,7 +24,7 @@ tenantDefaults:
   pods: 500
   parallelBuilds: 4
   routes: 5000
-  storedBytes: 10Gi
+  storedBytes: 2Gi
   # A pool that is unused for this long goes to zero.
   sleepAfter: 30m
   suspended: false

@@ -35,7 +35,7 @@ impl Default for TenantPolicy {
             pods: Some(500),
             parallel_builds: Some(4),
             routes: Some(5000),
-            stored_bytes: Some(10 << 30),
+            stored_bytes: Some(2 << 30),
             sleep_after: Some(Duration::from_secs(30 * 60)),
             suspended: false,
             hosts: Vec::new(),
