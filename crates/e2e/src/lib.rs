@@ -23,6 +23,7 @@ mod namespace;
 mod pod;
 mod policy;
 mod s3;
+mod sleep;
 pub mod storage;
 mod storage_copy;
 mod traffic;

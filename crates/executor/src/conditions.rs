@@ -1,57 +1,58 @@
 //! The part that lets the dispatcher serve a tenant, and keeps the conditions of the tenant's
 //! Functions and Environments.
 
-use std::{collections::HashSet, sync::Arc};
+mod limits;
+mod reviews;
+mod stale;
+
+use std::{
+    collections::HashSet,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use async_trait::async_trait;
 use fission_api::{
     EnvironmentSpec, ExecutorType, FunctionSpec, FunctionsPerContainer, Status,
     conditions::{READY, Wanted, reasons},
 };
-use ns_lifecycle::{NamespaceSubscriber, Scope, Subscription, Tenant};
-use service::{Fault, Server};
-use workload::{FunctionPod, object_name};
+use futures::future::try_join_all;
+use ns_lifecycle::{KeyQueue, NamespaceSubscriber, Scope, Tenant};
+use service::{Fault, policy::Limit};
+use workload::marks;
 
+use self::{
+    limits::{Limits, Remark},
+    stale::{Backlog, Owed, Stale},
+};
 use crate::{
     dispatch::Dispatch,
     leader::Leader,
     outcomes::{Attempt, Outcome},
     packages::package_ready,
+    pools::{self, Pool},
     recipe::{Blocked, Recipe},
-    resources::{Environment, Function},
+    resources::Function,
 };
+pub use limits::POD_LIMIT;
+pub use reviews::subscribe;
 
 const FULLY_SUPPORTED: &str = "FullySupported";
 /// Reasons that only an attempt can find, beside the fetcher's.
 const POD_REASONS: [&str; 5] =
     ["ImagePullFailed", "QuotaExceeded", "PodRefused", "PodFailed", "ContainerFailed"];
 
+/// Half of a tenant's share of writes, so that its cold starts never wait behind statuses.
+const WRITES_AT_ONCE: usize = 4;
+/// With more Functions left after this long, a tenant goes to the back of the line.
+const LONGEST_TURN: Duration = Duration::from_secs(1);
+
 struct Functions {
     leader: Arc<Leader>,
     dispatch: Dispatch,
-}
-
-pub fn subscribe(server: &Server, leader: &Arc<Leader>, dispatch: Dispatch) -> Subscription {
-    let resources = &leader.resources;
-    let subscription = server
-        .manager
-        .subscribe("functions", Arc::new(Functions { leader: leader.clone(), dispatch }));
-    subscription.depend_on(&resources.functions);
-    subscription.depend_on(&resources.environments);
-    subscription.depend_on(&resources.packages);
-    let placement = resources.placement.clone();
-    subscription.depend_on_some(&resources.deployments.cache, move |change| {
-        let [old, new] = [&change.old, &change.new]
-            .map(|made| made.as_ref().and_then(|made| made.problem.as_ref()));
-        (old != new).then(|| placement.tenant_of(&change.namespace).to_owned())
-    });
-    // A pod that is claimed, or does not start, makes its tenant ours to look after.
-    let placement = resources.placement.clone();
-    subscription.own(&resources.pods, move |namespace, pod: &FunctionPod| {
-        let matters = pod.problem.is_some() || (pod.needs_slots() && !pod.terminating);
-        matters.then(|| placement.tenant_of(namespace).to_owned())
-    });
-    subscription
+    backlog: Backlog,
+    /// Tenants whose turn ended with work left.
+    unfinished: KeyQueue<Arc<str>>,
 }
 
 fn ready<'a>(outcome: &'a Outcome, message: &'a str) -> Wanted<'a> {
@@ -109,22 +110,37 @@ fn ignored_in_function(spec: &FunctionSpec, unknown: &[String]) -> Option<Fault>
 }
 
 impl Functions {
-    async fn describe_environment(&self, environment: &Environment) -> anyhow::Result<()> {
+    /// A tenant that is not served yet has all its Functions judged when it is.
+    fn mark(&self, tenant: &Arc<str>, mark: impl FnOnce(&mut Stale)) {
+        if self.dispatch.serves(tenant) {
+            self.backlog.mark(tenant, mark);
+        }
+    }
+
+    async fn describe_environment(&self, pool: &Pool, limits: &Limits) -> anyhow::Result<()> {
         let Leader { resources, outcomes, client, .. } = &*self.leader;
-        let (tenant, pool) = (&environment.namespace, ExecutorType::Poolmgr.as_str());
-        let name = object_name(pool, &environment.name, &environment.uid);
+        let (environment, objects) =
+            (&pool.environment, Attempt::Objects(ExecutorType::Poolmgr.as_str()));
         let fault = (environment.spec.as_ref().err().cloned())
-            .or_else(|| outcomes.get(tenant, &environment.uid, Attempt::Objects(pool))?.err())
-            .or_else(|| {
-                resources.deployments.cache.get(resources.home(tenant), &name)?.problem.clone()
-            })
+            .or_else(|| outcomes.get(&environment.namespace, &environment.uid, objects)?.err())
+            .or_else(|| pool.deployment.as_ref()?.problem.clone())
             .or_else(|| resources.pool_of(environment).iter().find_map(|pod| pod.problem.clone()));
         let outcome = fault.map_or(Ok(()), Err);
         let ignored =
             environment.spec.as_ref().ok().and_then(|runtime| {
                 ignored_in_environment(&runtime.spec, &environment.unknown_fields)
             });
-        let mut wanted = vec![ready(&outcome, "functions can run in it")];
+        let ignored = ignored.or_else(|| {
+            let cause = environment.spec.as_ref().ok()?.sleep_after?.err()?;
+            let message =
+                format_args!("annotation {} has no effect: it {cause}", marks::SLEEP_AFTER);
+            Some(Fault::new(reasons::NOT_SUPPORTED, message))
+        });
+        // A fault says more than a small pool does. Sleep comes first, as the pool rests on that word.
+        let remark =
+            limits.on_pool(pool).filter(|remark| outcome.is_ok() || remark.why.reason != POD_LIMIT);
+        let plain = ready(&outcome, "functions can run in it");
+        let mut wanted = vec![remark.as_ref().map_or(plain, Remark::condition)];
         wanted.extend(support(&environment.status, ignored.as_ref()));
         environment.set_conditions::<EnvironmentSpec>(client, &wanted).await
     }
@@ -164,7 +180,11 @@ impl Functions {
         tried.or((!found_earlier).then_some(Ok(())))
     }
 
-    async fn describe_function(&self, function: &Arc<Function>) -> anyhow::Result<()> {
+    async fn describe_function(
+        &self,
+        function: &Arc<Function>,
+        limits: &Limits,
+    ) -> anyhow::Result<()> {
         let package = function.spec.as_ref().ok().and_then(|definition| {
             self.leader.resources.packages.get(&function.namespace, definition.spec.package_name())
         });
@@ -172,8 +192,10 @@ impl Functions {
             return Ok(());
         }
         let outcome = self.judge(function);
-        let mut wanted =
-            Vec::from_iter(outcome.as_ref().map(|outcome| ready(outcome, "it can be called")));
+        let remark = limits.on_function(&self.leader, function);
+        let remark = remark.filter(|remark| !remark.ready || outcome == Some(Ok(())));
+        let plain = outcome.as_ref().map(|outcome| ready(outcome, "it can be called"));
+        let mut wanted = Vec::from_iter(remark.as_ref().map(Remark::condition).or(plain));
         let ignored =
             function.spec.as_ref().ok().and_then(|definition| {
                 ignored_in_function(&definition.spec, &function.unknown_fields)
@@ -193,17 +215,38 @@ impl NamespaceSubscriber for Functions {
     async fn resync(&self, scope: &Scope) -> anyhow::Result<()> {
         let (resources, tenant) = (&self.leader.resources, scope.namespace());
         resources.open(scope).await?;
-        self.dispatch.serve(tenant);
-        let (environments, functions) =
-            (resources.environments.list(tenant), resources.functions.list(tenant));
-        let uids: HashSet<_> =
-            environments.iter().map(|e| &*e.uid).chain(functions.iter().map(|f| &*f.uid)).collect();
+        let is_new = self.dispatch.serve(tenant);
+        let stale = self.backlog.take(tenant);
+        let (limits, mut functions) =
+            (Limits::of(&self.leader, tenant), resources.functions.list(tenant));
+        let pools = pools::of(&self.leader, tenant, limits.budget.as_ref());
+        let environments = pools.iter().map(|pool| &*pool.environment.uid);
+        let uids: HashSet<_> = environments.chain(functions.iter().map(|f| &*f.uid)).collect();
         self.leader.outcomes.retain(tenant, |uid| uids.contains(uid));
-        for environment in &environments {
-            self.describe_environment(environment).await?;
+        resources.policies.reached(tenant, Limit::Pods, limits.is_reached(&pools));
+        if !limits.full {
+            self.leader.outcomes.set_refusals(tenant, Attempt::Room, Vec::new());
         }
-        for function in &functions {
-            self.describe_function(function).await?;
+
+        functions.retain(|function| is_new || stale.covers(function) || limits.may_touch(function));
+        // They are taken from the end, and somebody may well be waiting for the newest.
+        functions.sort_by_key(|function| (is_new || stale.covers(function), function.created));
+        let mut owed = Owed { backlog: &self.backlog, functions };
+        for pool in &pools {
+            self.describe_environment(pool, &limits).await?;
+        }
+        let began = Instant::now();
+        while !owed.functions.is_empty() && began.elapsed() < LONGEST_TURN {
+            let rest = owed.functions.len().saturating_sub(WRITES_AT_ONCE);
+            let batch = owed.functions.iter().skip(rest);
+            let writes: Vec<_> =
+                batch.map(|function| self.describe_function(function, &limits)).collect();
+            try_join_all(writes).await?;
+            owed.functions.truncate(rest);
+            tokio::task::consume_budget().await;
+        }
+        if !owed.functions.is_empty() {
+            self.unfinished.push(tenant.clone());
         }
         Ok(())
     }
@@ -219,6 +262,8 @@ impl NamespaceSubscriber for Functions {
 
     fn forget(&self, tenant: &Tenant) {
         self.dispatch.forget(&tenant.name);
+        self.backlog.take(&tenant.name);
+        self.leader.resources.policies.reached(&tenant.name, Limit::Pods, false);
         self.leader.outcomes.retain(&tenant.name, |_| false);
     }
 }

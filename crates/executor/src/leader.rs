@@ -1,6 +1,6 @@
 //! One term as the leader. Dropping it ends all that the leader does.
 
-use std::sync::Arc;
+use std::{collections::HashMap, sync::Arc};
 
 use anyhow::bail;
 use kube::Client;
@@ -12,22 +12,26 @@ use crate::{
     configs::Configs,
     dispatch::{Dispatcher, SlotsService},
     executors,
+    fairness::{self, FairQueue},
     jobs::Reservations,
     outcomes::Outcomes,
     packages::RecentEdits,
     resources::Resources,
+    sleep::Sleep,
     tenant_ready,
 };
 
 /// What the leader's parts share.
 pub struct Leader {
-    /// It works only during this term.
+    /// It works only during this term, and writes for tenants in turn.
     pub client: Client,
     pub resources: Arc<Resources>,
     pub configs: Configs,
     pub outcomes: Outcomes,
     pub package_edits: RecentEdits,
     pub reservations: Reservations,
+    pub starts: FairQueue,
+    pub sleep: Arc<Sleep>,
 }
 
 pub async fn lead(
@@ -36,34 +40,56 @@ pub async fn lead(
     slots: &SlotsService,
     term: Term,
 ) -> anyhow::Result<()> {
+    let client = fairness::writing_in_turn(term.client.clone(), server.placement.clone());
+    let mut policies = server.policies.changes();
     let leader = Arc::new(Leader {
-        client: term.client.clone(),
+        client: client.clone(),
         resources: resources.clone(),
         configs: Configs::new(term.client.clone()),
         outcomes: Outcomes::default(),
         package_edits: RecentEdits::follow(&resources.packages),
         reservations: Reservations::follow(&resources.pods),
+        starts: FairQueue::new(fairness::STARTS),
+        sleep: Sleep::begin_term(),
     });
     let (dispatcher, dispatch) = Dispatcher::new(server, leader.clone(), term.number);
-    let _accounts = resources.accounts.subscribe(server, &term.client);
+    let _accounts = resources.accounts.subscribe(server, &client);
     let executors = executors::subscribe_all(server, &leader);
     let functions = conditions::subscribe(server, &leader, dispatch.clone());
     let _streams = slots.accept(dispatch.clone());
     let _leading = term.announce();
 
     let dispatching = AbortOnDropHandle::new(tokio::spawn(dispatcher.run()));
-    let reporting = AbortOnDropHandle::new(tokio::spawn(tenant_ready::keep(
-        server.clone(),
-        term.client.clone(),
-    )));
+    let reporting =
+        AbortOnDropHandle::new(tokio::spawn(tenant_ready::keep(server.clone(), client.clone())));
+    let review_all = |tenant: &Arc<str>| {
+        dispatch.review_tenant(tenant);
+        executors.iter().for_each(|part| part.resync(tenant));
+        functions.review_all(tenant);
+    };
     let relaying = async {
+        let mut applied = HashMap::new();
         loop {
             tokio::select! {
-                tenant = leader.outcomes.changed.pop() => functions.resync(&tenant),
-                tenant = leader.package_edits.settled() => functions.resync(&tenant),
-                tenant = leader.configs.changed.pop() => {
-                    dispatch.review_tenant(&tenant);
-                    executors.iter().chain([&functions]).for_each(|part| part.resync(&tenant));
+                (tenant, name) = leader.package_edits.settled() => functions.review_users_of(&tenant, name),
+                (tenant, uid) = leader.outcomes.changed.pop() => functions.review(&tenant, uid),
+                () = functions.resume_next() => {}
+                tenant = leader.configs.changed.pop() => review_all(&tenant),
+                tenant = leader.sleep.next_due() => {
+                    executors.iter().for_each(|part| part.resync(&tenant));
+                    functions.review_environments(&tenant);
+                }
+                Ok(()) = policies.changed() => {
+                    // An edit for one tenant must not have all the others looked at.
+                    let before = std::mem::take(&mut applied);
+                    for tenant in server.manager.names() {
+                        let policy = server.policies.of(&tenant);
+                        let ours = (policy.pods, policy.sleep_after, policy.suspended);
+                        if before.get(&tenant) != Some(&ours) {
+                            review_all(&tenant);
+                        }
+                        applied.insert(tenant, ours);
+                    }
                 }
             }
         }

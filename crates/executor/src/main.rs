@@ -7,19 +7,24 @@
 //! peers' Status --> tenant_ready: the Namespace's condition
 //! ```
 //!
+//! `budget` and `sleep` say how many pods a tenant gets, and `fairness` whose turn it is.
 //! A standby keeps `resources` warm and does nothing else.
 
+mod budget;
 mod conditions;
 mod configs;
 mod dispatch;
 mod executors;
+mod fairness;
 mod jobs;
 mod leader;
 mod outcomes;
 mod packages;
+mod pools;
 mod recipe;
 mod resources;
 mod settings;
+mod sleep;
 mod tenant_ready;
 
 use std::{process::ExitCode, sync::Arc};

@@ -13,6 +13,8 @@ pub enum Attempt {
     Objects(&'static str),
     /// The dispatcher started a pod.
     Pod,
+    /// The dispatcher found no room for a pod within the tenant's limit.
+    Room,
 }
 
 pub type Outcome = Result<(), Fault>;
@@ -23,7 +25,8 @@ type TenantOutcomes = HashMap<(Arc<str>, Attempt), Outcome>;
 #[derive(Default)]
 pub struct Outcomes {
     tenants: DashMap<Arc<str>, TenantOutcomes>,
-    pub changed: KeyQueue<Arc<str>>,
+    /// Tenants, each with the UID of a resource.
+    pub changed: KeyQueue<(Arc<str>, Arc<str>)>,
 }
 
 impl Outcomes {
@@ -34,27 +37,24 @@ impl Outcomes {
             .or_default()
             .insert((uid.clone(), attempt), outcome.clone());
         if before != Some(outcome) {
-            self.changed.push(tenant.clone());
+            self.changed.push((tenant.clone(), uid.clone()));
         }
     }
 
-    /// Replaces all that one part has to say of a tenant.
+    /// Replaces all the outcomes of one kind of attempt in a tenant.
     pub fn set_refusals(
         &self,
         tenant: &Arc<str>,
-        part: &'static str,
+        attempt: Attempt,
         refusals: Vec<(Arc<str>, Fault)>,
     ) {
-        let attempt = Attempt::Objects(part);
         let withdrawn = |(uid, by): &(Arc<str>, Attempt)| {
             *by == attempt && !refusals.iter().any(|(other, _)| other == uid)
         };
-        if self
-            .tenants
-            .get_mut(tenant)
-            .is_some_and(|mut all| all.extract_if(|key, _| withdrawn(key)).count() > 0)
-        {
-            self.changed.push(tenant.clone());
+        if let Some(mut all) = self.tenants.get_mut(tenant) {
+            for ((uid, _), _) in all.extract_if(|key, _| withdrawn(key)) {
+                self.changed.push((tenant.clone(), uid));
+            }
         }
         for (uid, fault) in refusals {
             self.set(tenant, &uid, attempt, Err(fault));

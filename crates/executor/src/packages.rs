@@ -60,8 +60,8 @@ impl RecentEdits {
         self.edits.recent.lock().1.contains(&(package.namespace.clone(), package.name.clone()))
     }
 
-    /// Waits until an edit has settled, and gives its tenant. It is safe to cancel.
-    pub async fn settled(&self) -> Arc<str> {
+    /// Waits until an edit has settled, and gives its Package. It is safe to cancel.
+    pub async fn settled(&self) -> Key {
         loop {
             let next = self.edits.recent.lock().0.front().cloned();
             let Some((at, key)) = next else {
@@ -72,7 +72,7 @@ impl RecentEdits {
             let (order, members) = &mut *self.edits.recent.lock();
             order.pop_front();
             members.remove(&key);
-            return key.0;
+            return key;
         }
     }
 }

@@ -1,8 +1,8 @@
 //! The executor's caches. Every replica keeps them, so that a standby can lead at once.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
-use fission_api::{EnvironmentSpec, FunctionSpec, Invalid};
+use fission_api::{EnvironmentSpec, ExecutorType, FunctionSpec, Invalid};
 use k8s_openapi::{
     api::{apps::v1::Deployment, autoscaling::v2::HorizontalPodAutoscaler, core::v1::Service},
     apimachinery::pkg::apis::meta::v1::ObjectMeta,
@@ -10,12 +10,14 @@ use k8s_openapi::{
 use loading::Signer;
 use ns_lifecycle::{Cache, NamespaceName, Placement, Scope};
 use prometheus_client::metrics::counter::Counter;
-use service::{Fault, Server, Stored};
+use service::{Fault, Server, Stored, policy::Policies};
 use slots::FunctionKey;
 use workload::{
-    Accounts, FETCHER_ACCOUNT, FunctionPod, Grant, Inherited, Install, Objects, PackageSummary,
-    digest, safety, template::Templates,
+    Accounts, FETCHER_ACCOUNT, FunctionPod, Grant, Inherited, Install, Made, Objects,
+    PackageSummary, digest, marks, object_name, safety, template::Templates,
 };
+
+use crate::sleep::parse_period;
 
 const OWN_ACCOUNT: &str = "fissile-executor";
 const LONGEST_LABEL_VALUE: usize = 63;
@@ -29,6 +31,8 @@ pub struct Runtime {
     pub identity: String,
     /// Stands for the whole pool pod, the fetcher included.
     pub template: String,
+    /// What its annotation says, if it has one.
+    pub sleep_after: Option<Result<Option<Duration>, &'static str>>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -59,6 +63,7 @@ pub struct Resources {
     pub autoscalers: Objects<HorizontalPodAutoscaler>,
     pub accounts: Accounts,
     pub install: Install,
+    pub policies: Policies,
     pub placement: Arc<Placement>,
     pub templates: Arc<Templates>,
     pub signer: Signer,
@@ -96,6 +101,7 @@ impl Resources {
                 Placement::function_namespace,
                 grants,
             ),
+            policies: server.policies.clone(),
             placement: server.placement.clone(),
             cold_starts: counter("fission_function_cold_starts", "Functions loaded into a pod."),
             cold_start_errors: counter("fission_function_cold_start_errors", "Loads that failed."),
@@ -114,6 +120,7 @@ impl Resources {
             self.packages.open(scope, tenant),
             self.pods.open(scope, home),
             self.deployments.cache.open(scope, home),
+            self.autoscalers.cache.open(scope, home),
         )?;
         Ok(())
     }
@@ -132,6 +139,11 @@ impl Resources {
         let mut pods = self.pods.list(self.home(&key.namespace));
         pods.retain(|pod| pod.is_for(key) && !pod.terminating);
         pods
+    }
+
+    pub fn pool_deployment(&self, environment: &Environment) -> Option<Arc<Made>> {
+        let name = object_name(ExecutorType::Poolmgr.as_str(), &environment.name, &environment.uid);
+        self.deployments.cache.get(self.home(&environment.namespace), &name)
     }
 
     /// The pool's pods that a function could be loaded into, now or once they have started.
@@ -204,7 +216,9 @@ fn runtime(
     ));
     let pod = templates.runtime_pod(name, &spec, None);
     let template = digest(&(&identity, pod, &inherited.labels, &inherited.annotations));
-    Ok(Runtime { spec, inherited, identity, template })
+    let sleep_after = metadata.annotations.as_ref().and_then(|all| all.get(marks::SLEEP_AFTER));
+    let sleep_after = sleep_after.map(|text| parse_period(text));
+    Ok(Runtime { spec, inherited, identity, template, sleep_after })
 }
 
 fn definition(

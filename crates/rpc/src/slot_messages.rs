@@ -54,6 +54,7 @@ impl v1::SlotAssignment {
             Supply::Growing => slot_assignment::Supply::Growing,
             Supply::AtLimit => slot_assignment::Supply::AtLimit,
             Supply::Failing => slot_assignment::Supply::Failing,
+            Supply::OverLimit => slot_assignment::Supply::OverLimit,
         };
         Self {
             function: Some(function.into()),
@@ -69,6 +70,7 @@ impl v1::SlotAssignment {
             slot_assignment::Supply::Growing => Supply::Growing,
             slot_assignment::Supply::AtLimit => Supply::AtLimit,
             slot_assignment::Supply::Failing => Supply::Failing,
+            slot_assignment::Supply::OverLimit => Supply::OverLimit,
         };
         let grant = |grant: slot_assignment::Grant| {
             Some(Grant {

@@ -44,6 +44,8 @@ pub enum Supply {
     AtLimit,
     /// No pod serves and none can start now, so waiting is pointless.
     Failing,
+    /// It has no pod, and its tenant may have no more.
+    OverLimit,
 }
 
 /// All the slots that one router may use.

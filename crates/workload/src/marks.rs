@@ -19,5 +19,9 @@ pub const REVISION: &str = "fissile.io/revision";
 pub const LOADED_AT_RESTART: &str = "fissile.io/loaded-at-restart";
 /// Annotation, followed by a Function's UID: `<name>/<revision>` of a function in a shared pod.
 pub const HOSTED_PREFIX: &str = "hosted.fissile.io/";
+/// Annotation: when a pool was last used, roughly.
+pub const USED_AT: &str = "fissile.io/used-at";
+/// Annotation that a tenant sets on an Environment: how long its pool stays awake with no use.
+pub const SLEEP_AFTER: &str = "fissile.io/sleep-after";
 /// Annotation: the container that runs the function.
 pub const MAIN_CONTAINER: &str = "kubectl.kubernetes.io/default-container";

@@ -39,6 +39,7 @@ mod faults {
     mod queue;
     mod restarts;
     mod router_memory;
+    mod sleepers;
     mod slots;
     mod storage;
     mod timers;
@@ -48,8 +49,11 @@ mod faults {
 mod functions {
     mod deployments;
     mod failures;
+    mod fairness;
     mod overlays;
+    mod pod_limit;
     mod pools;
+    mod sleep;
     mod stock;
     mod updates;
 }

@@ -14,8 +14,9 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 use workload::FunctionPod;
 
-use super::{handle::Presence, open_pods::OpenPods, pool_pods::PoolPods};
+use super::{handle::Presence, open_pods::OpenPods, pool_pods::PoolPods, pool_use::PoolUse, room};
 use crate::{
+    budget::{Budget, limit_of},
     configs::TenantConfigs,
     jobs::{Reservation, Setback},
     leader::Leader,
@@ -73,6 +74,8 @@ pub(super) struct Known {
     pub of_revision: CancellationToken,
     /// How the last attempt at this revision went.
     pub fault: Option<Fault>,
+    /// Its tenant is suspended, or has no pods to set aside for it.
+    pub barred: bool,
 }
 
 impl Known {
@@ -88,6 +91,22 @@ impl Known {
                 .as_ref()
                 .and_then(|recipe| recipe.code.as_ref())
                 .is_some_and(|code| code.load.shared)
+    }
+
+    fn read_bar(&mut self, leader: &Leader) {
+        let (resources, tenant) = (&leader.resources, &self.key.namespace);
+        let environment = self.recipe.as_ref().and_then(|recipe| recipe.code.as_ref());
+        let set_aside_for = match self.spec().map(FunctionSpec::executor_type) {
+            _ if self.is_shared() => environment.map(|code| &code.environment.uid),
+            Some(ExecutorType::Poolmgr) | None => None,
+            Some(_) => Some(&self.key.uid),
+        };
+        let barred = limit_of(resources, tenant) == Some(0)
+            || set_aside_for.and_then(|uid| Budget::of(resources, tenant)?.cap(uid)) == Some(0);
+        if barred && !self.barred {
+            std::mem::take(&mut self.of_revision).cancel();
+        }
+        self.barred = barred;
     }
 
     pub fn record(&mut self, outcome: Result<(), Fault>, leader: &Leader) {
@@ -120,6 +139,7 @@ pub(super) struct Entry {
     known: Known,
     pool: PoolPods,
     open: OpenPods,
+    pool_use: PoolUse,
     configs: Option<Arc<TenantConfigs>>,
     /// Something that it refers to is missing, though it has been called.
     blocked: bool,
@@ -141,9 +161,11 @@ impl Entry {
                 recipe: None,
                 of_revision: CancellationToken::new(),
                 fault: None,
+                barred: false,
             },
             pool: PoolPods::default(),
             open: OpenPods::new(now),
+            pool_use: PoolUse::default(),
             configs: None,
             blocked: false,
             serving: false,
@@ -185,6 +207,7 @@ impl Entry {
         self.pool.read(&pods, &mut self.ledger, at);
         self.known.function = function;
         let unread = self.read_recipe(!pods.is_empty(), at);
+        self.known.read_bar(leader);
         self.open.read(pods, &mut self.known, at);
         self.serving = self.known.function.is_some();
         let mode = match self.serving {
@@ -227,13 +250,14 @@ impl Entry {
         if let Some(last) = self.policy.as_ref().filter(|_| self.known.spec().is_none()) {
             return Policy {
                 revision: None,
+                barred: self.known.barred,
                 has_open_pods: self.open.is_serving(),
                 ..last.clone()
             };
         }
         let spec = self.known.spec().unwrap_or(&default);
         let pooled = spec.executor_type() == ExecutorType::Poolmgr && !self.known.is_shared();
-        let recipe = self.known.recipe.as_ref();
+        let recipe = self.known.recipe.as_ref().filter(|_| !self.known.barred);
         let single_use = spec.once_only && pooled;
         let stream_limit = spec
             .streaming
@@ -243,6 +267,7 @@ impl Entry {
             revision: recipe.filter(|_| pooled).map(|recipe| recipe.revision.clone()),
             has_open_pods: self.open.is_serving()
                 || (!pooled && recipe.is_some() && !self.open.is_failing()),
+            barred: self.known.barred,
             slots_per_pod: if single_use { 1 } else { spec.requests_per_pod() },
             // Pool pods of a function that has changed its type serve until an open pod does.
             max_pods: if !pooled && self.open.is_serving() {
@@ -258,22 +283,27 @@ impl Entry {
         self.policy.insert(policy).clone()
     }
 
-    /// Starts the jobs that are due, and gives the assignments to send.
+    /// Starts the jobs that are due, and gives the assignments to send. `other_starts` are the
+    /// pods that the tenant's other functions are starting.
     pub fn act(
         &mut self,
         sequence: &mut Sequence,
+        other_starts: usize,
         at: &mut Surroundings,
     ) -> Vec<(RouterId, Assignment)> {
         // Its first call makes a function one in use, whose Secrets must be read.
-        if self.serving
-            && self.configs.is_none()
+        let lacks_configs = self.configs.is_none()
             && !self.ledger.is_empty()
-            && self.known.spec().is_some_and(uses_configs)
+            && self.known.spec().is_some_and(uses_configs);
+        // A bar is lifted by changes to other resources, which bring no review.
+        if self.serving && (lacks_configs || (self.known.barred && self.ledger.usage().calls_wait))
         {
             self.read_caches(at);
         }
         let mut assignments = Vec::new();
-        for action in self.ledger.step(sequence, at.now) {
+        let starting = other_starts + self.ledger.starting();
+        let allowance = || room::allowance(at.leader, &self.known.key.namespace, starting);
+        for action in self.ledger.step(sequence, at.now, allowance) {
             match action {
                 Action::Assign(router, assignment) => assignments.push((router, assignment)),
                 Action::Start(start) => self.pool.start(start, &self.known, at),
@@ -284,7 +314,13 @@ impl Entry {
         if self.serving {
             self.open.act(self.ledger.usage(), &self.known, at);
         }
+        let starts = self.ledger.starting() > 0 || self.open.awaits_shared_pod();
+        self.pool_use.report(self.ledger.usage(), starts, &self.known, at);
         assignments
+    }
+
+    pub fn is_barred(&self) -> bool {
+        self.known.barred
     }
 
     pub fn deadline(&self) -> Option<Instant> {

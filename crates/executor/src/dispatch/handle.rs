@@ -28,6 +28,11 @@ pub(super) enum Presence {
 pub(super) enum Review {
     Function(FunctionKey),
     Tenant(Arc<str>),
+    /// A tenant's loaded pods, against its limit. It is `starved` if a function gets no pod at all.
+    Room {
+        tenant: Arc<str>,
+        starved: bool,
+    },
     Routers,
 }
 
@@ -53,11 +58,18 @@ impl Dispatch {
         self.reviews.push(Review::Tenant(tenant.clone()));
     }
 
-    /// Call it once the tenant's resources have been listed.
-    pub fn serve(&self, tenant: &Arc<str>) {
-        if self.tenants.insert(tenant.clone(), Presence::Served) != Some(Presence::Served) {
+    /// Call it once the tenant's resources have been listed. Returns whether that is news.
+    pub fn serve(&self, tenant: &Arc<str>) -> bool {
+        let is_new =
+            self.tenants.insert(tenant.clone(), Presence::Served) != Some(Presence::Served);
+        if is_new {
             self.review_tenant(tenant);
         }
+        is_new
+    }
+
+    pub fn serves(&self, tenant: &str) -> bool {
+        self.tenants.get(tenant).is_some_and(|presence| *presence == Presence::Served)
     }
 
     /// Lets calls in flight end, and deletes the tenant's claimed pods.

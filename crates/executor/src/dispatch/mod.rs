@@ -4,6 +4,8 @@ mod entry;
 mod handle;
 mod open_pods;
 mod pool_pods;
+mod pool_use;
+mod room;
 mod stream;
 
 use std::{
@@ -14,7 +16,7 @@ use std::{
 
 use ns_lifecycle::{Listener, NamespaceManager, Phase};
 use service::{Component, Peers, Server};
-use slots::{Assignment, FunctionKey, Roster, RouterId, Sequence};
+use slots::{Assignment, FunctionKey, Roster, RouterId, Sequence, Supply};
 use tokio::{sync::mpsc, task::JoinSet, time::sleep_until};
 
 use self::{
@@ -39,6 +41,8 @@ pub struct Dispatcher {
     sequence: Sequence,
     outboxes: HashMap<RouterId, Arc<Outbox>>,
     entries: BTreeMap<FunctionKey, Entry>,
+    /// Pool pods that are being started, by tenant.
+    starting: HashMap<Arc<str>, usize>,
     timers: BTreeSet<(Instant, FunctionKey)>,
     jobs: JoinSet<(FunctionKey, Done)>,
     _listeners: Vec<Listener>,
@@ -61,6 +65,7 @@ impl Dispatcher {
             sequence: Sequence::new(term),
             outboxes: HashMap::new(),
             entries: BTreeMap::new(),
+            starting: HashMap::new(),
             timers: BTreeSet::new(),
             jobs: JoinSet::new(),
         };
@@ -82,6 +87,7 @@ impl Dispatcher {
                 review = self.handle.reviews.pop() => match review {
                     Review::Function(key) => self.update(&key, true, |_, _| {}),
                     Review::Tenant(tenant) => self.review_tenant(&tenant),
+                    Review::Room { tenant, starved } => self.make_room(&tenant, starved),
                     Review::Routers => self.review_routers(),
                 },
                 Some(joined) = self.jobs.join_next() => {
@@ -183,15 +189,15 @@ impl Dispatcher {
         }
     }
 
+    fn entries_of(&self, tenant: &Arc<str>) -> impl Iterator<Item = (&FunctionKey, &Entry)> {
+        let first = FunctionKey { namespace: tenant.clone(), name: "".into(), uid: "".into() };
+        self.entries.range(first..).take_while(move |(key, _)| key.namespace == *tenant)
+    }
+
     /// Adoption is no more than this: reading which functions have pods or Deployments.
     fn review_tenant(&self, tenant: &Arc<str>) {
         let resources = &self.leader.resources;
-        let first = FunctionKey { namespace: tenant.clone(), name: "".into(), uid: "".into() };
-        let known = self
-            .entries
-            .range(first..)
-            .map(|(key, _)| key)
-            .take_while(|key| key.namespace == *tenant);
+        let known = self.entries_of(tenant).map(|(key, _)| key);
         let (pods, deployments) = (
             resources.pods.list(resources.home(tenant)),
             resources.deployments.cache.list(resources.home(tenant)),
@@ -214,6 +220,7 @@ impl Dispatcher {
     ) {
         let now = Instant::now();
         let is_new = !self.entries.contains_key(key);
+        let starting = self.starting_in(&key.namespace);
         let entry = self.entries.entry(key.clone()).or_insert_with(|| Entry::new(key.clone(), now));
         let presence = self.handle.tenants.get(&key.namespace).map(|presence| *presence);
         let mut surroundings = Surroundings {
@@ -223,11 +230,13 @@ impl Dispatcher {
             settled: self.roster.is_settled(),
             now,
         };
+        let other_starts = starting.saturating_sub(entry.ledger.starting());
         change(entry, &mut surroundings);
         if read_caches || is_new {
             entry.read_caches(&mut surroundings);
         }
-        let mut assignments = entry.act(&mut self.sequence, &mut surroundings);
+        let mut assignments = entry.act(&mut self.sequence, other_starts, &mut surroundings);
+        let mut own_starts = entry.ledger.starting();
 
         if let Some(at) = entry.timer.take() {
             self.timers.remove(&(at, key.clone()));
@@ -241,9 +250,19 @@ impl Dispatcher {
                 || Assignment { version: self.sequence.next_version(), ..Assignment::default() };
             assignments.extend(entry.ledger.routers().map(|router| (router.clone(), nothing())));
             self.entries.remove(key);
+            own_starts = 0;
         } else {
             entry.timer = entry.deadline();
             self.timers.extend(entry.timer.map(|at| (at, key.clone())));
+        }
+        self.set_starting(&key.namespace, other_starts + own_starts);
+        if assignments.iter().any(|(_, sent)| sent.supply == Supply::OverLimit) {
+            self.note_refusal(key);
+        }
+        if read_caches && self.entries.contains_key(key) {
+            self.handle
+                .reviews
+                .push(Review::Room { tenant: key.namespace.clone(), starved: false });
         }
         for (router, assignment) in assignments {
             self.outboxes.get(&router).inspect(|outbox| outbox.send(key, assignment));

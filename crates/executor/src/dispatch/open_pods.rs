@@ -25,11 +25,15 @@ use crate::{
 
 /// Longer than for pool pods, since these are retried whether anybody calls or not.
 const RETRY: Backoff = Backoff::new(Duration::from_secs(2), Duration::from_secs(120));
+/// A shared pod may end before the cache has shown its load, as when its pool has just gone to sleep.
+const SHARED_LOAD_SHOWS_WITHIN: Duration = Duration::from_secs(5);
 
 enum Work {
     Loading,
     /// The cache does not show it yet.
-    Loaded,
+    Loaded {
+        at: Instant,
+    },
     Failed {
         retry_at: Instant,
     },
@@ -80,6 +84,10 @@ impl OpenPods {
         self.failing
     }
 
+    pub fn awaits_shared_pod(&self) -> bool {
+        matches!(self.work.get(&None), Some(Work::Loading))
+    }
+
     pub fn is_idle(&self) -> bool {
         self.pods.is_empty()
             && self.work.is_empty()
@@ -88,8 +96,9 @@ impl OpenPods {
     }
 
     pub fn deadline(&self) -> Option<Instant> {
-        let retries = self.work.values().filter_map(|work| match work {
-            Work::Failed { retry_at } => Some(*retry_at),
+        let retries = self.work.iter().filter_map(|work| match work {
+            (_, Work::Failed { retry_at }) => Some(*retry_at),
+            (None, Work::Loaded { at }) => Some(*at + SHARED_LOAD_SHOWS_WITHIN),
             _ => None,
         });
         retries.chain(self.rest_at).min()
@@ -122,11 +131,13 @@ impl OpenPods {
         let serves_current = current.iter().any(|pod| pod.is_serving());
         self.work.retain(|id, work| match (id, work) {
             (_, Work::Loading) => true,
-            (None, Work::Loaded) => exists && !serves_current,
+            (None, Work::Loaded { at: loaded }) => {
+                exists && !serves_current && at.now < *loaded + SHARED_LOAD_SHOWS_WITHIN
+            }
             (None, _) => exists,
             (Some(id), work) => pods
                 .iter()
-                .any(|pod| pod.uid == *id && !(pod.served && matches!(work, Work::Loaded))),
+                .any(|pod| pod.uid == *id && !(pod.served && matches!(work, Work::Loaded { .. }))),
         });
         let problem = current
             .iter()
@@ -185,6 +196,7 @@ impl OpenPods {
         }
         let is_hosted = self.pods.iter().any(|pod| is_current(pod, known));
         if known.is_shared()
+            && !known.barred
             && !is_hosted
             && !self.work.contains_key(&None)
             && (usage.calls_wait || usage.calls_run || !self.pods.is_empty())
@@ -202,7 +214,7 @@ impl OpenPods {
         at: &Surroundings,
     ) {
         let work = match result {
-            Some(Ok(())) => Work::Loaded,
+            Some(Ok(())) => Work::Loaded { at: at.now },
             Some(Err(setback)) if !setback.passing || self.failures >= MOST_PASSING_SETBACKS => {
                 self.failures = self.failures.max(MOST_PASSING_SETBACKS).saturating_add(1);
                 known.record(Err(setback.fault), at.leader);
@@ -221,7 +233,8 @@ impl OpenPods {
     /// Wakes a Deployment for a call that waits, and takes it to `MinScale` once it is idle.
     fn scale(&mut self, usage: Usage, known: &Known, at: &mut Surroundings) {
         self.rest_at = None;
-        let Some((deployment, spec)) = self.deployment.clone().zip(known.spec()) else { return };
+        let deployment = self.deployment.clone().filter(|_| !known.barred);
+        let Some((deployment, spec)) = deployment.zip(known.spec()) else { return };
         let in_use = usage.calls_wait || usage.calls_run;
         let used_at = if in_use { Some(at.now) } else { usage.last_use };
         if let Some(used_at) = used_at.filter(|used_at| *used_at > self.in_use_at) {

@@ -1,6 +1,6 @@
 //! `newdeploy` and `container`: a Deployment, a Service and an autoscaler for each Function.
 
-use std::sync::Arc;
+use std::{collections::HashMap, sync::Arc};
 
 use fission_api::ExecutorType;
 use ns_lifecycle::Subscription;
@@ -8,6 +8,7 @@ use workload::object_name;
 
 use super::{Executor, Plan, Wanted, manifests};
 use crate::{
+    budget::Budget,
     leader::Leader,
     recipe::{Recipe, uses_configs},
     resources::{Function, Resources, key_of},
@@ -23,10 +24,6 @@ impl Deployed {
         function: &Function,
         to: ExecutorType,
     ) -> bool {
-        let name = object_name(self.0.as_str(), &function.name, &function.uid);
-        if resources.deployments.cache.get(resources.home(&function.namespace), &name).is_none() {
-            return false;
-        }
         let pods = resources.pods_of(&key_of(function));
         let serves = |executor| pods.iter().any(|pod| pod.executor == executor && pod.is_serving());
         serves(self.0) && !serves(to)
@@ -40,9 +37,7 @@ impl Executor for Deployed {
 
     fn depend(&self, leader: &Arc<Leader>, subscription: &Subscription) {
         let (resources, part) = (leader.resources.clone(), self.0.as_str());
-        subscription.depend_on(&resources.functions);
         if self.0 == ExecutorType::Newdeploy {
-            subscription.depend_on(&resources.environments);
             subscription.depend_on(&resources.packages);
         }
         // A pod that begins or ceases to serve may end a hand-over.
@@ -67,16 +62,32 @@ impl Executor for Deployed {
 
     fn plan(&self, leader: &Leader, tenant: &Arc<str>) -> Plan {
         let (resources, mut plan) = (&leader.resources, Plan::default());
+        let (home, budget) = (resources.home(tenant), Budget::of(resources, tenant));
+        let (deployments, autoscalers) =
+            (resources.deployments.cache.list(home), resources.autoscalers.cache.list(home));
+        // The most replicas that each Deployment may have now. An autoscaler's word comes last.
+        let live =
+            deployments.iter().chain(&autoscalers).filter(|made| made.part == self.0.as_str());
+        let live: HashMap<_, _> =
+            live.map(|made| (&*made.made_for, made.replicas.unwrap_or(0).unsigned_abs())).collect();
         for function in resources.functions.list(tenant) {
             let uid = function.uid.clone();
+            let cap = budget.as_ref().and_then(|budget| budget.cap(&uid));
+            if cap == Some(0) {
+                continue;
+            }
+            // Objects that cannot be written anew stay only while they are within the limit.
+            let may_stay = cap.zip(live.get(&*uid)).is_none_or(|(cap, most)| *most <= cap);
             let Ok(definition) = &function.spec else {
-                plan.untouched.insert(uid);
+                plan.untouched.extend(may_stay.then_some(uid));
                 continue;
             };
             let spec = &definition.spec;
             if spec.executor_type() != self.0 {
                 // No pod of a `onceOnly` function is ever marked as serving.
                 if !spec.once_only
+                    && may_stay
+                    && live.contains_key(&*uid)
                     && self.is_handing_over(resources, &function, spec.executor_type())
                 {
                     plan.untouched.insert(uid);
@@ -87,7 +98,8 @@ impl Executor for Deployed {
                 plan.configs = Some(leader.configs.hold(tenant));
             }
             let recipe = Recipe::of(resources, &function, plan.configs.as_deref()).ok();
-            match recipe.and_then(|recipe| manifests::function(resources, &recipe, definition)) {
+            match recipe.and_then(|recipe| manifests::function(resources, &recipe, definition, cap))
+            {
                 Some((deployment, service, autoscaler)) => {
                     plan.wanted.push(Wanted {
                         uid,
@@ -96,7 +108,7 @@ impl Executor for Deployed {
                         autoscaler: Some(autoscaler),
                     });
                 }
-                None => drop(plan.untouched.insert(uid)),
+                None => plan.untouched.extend(may_stay.then_some(uid)),
             }
         }
         plan

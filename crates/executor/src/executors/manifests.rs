@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use fission_api::{ExecutionStrategy, ExecutorType, labels};
+use jiff::Timestamp;
 use k8s_openapi::{
     api::{
         apps::v1::{Deployment, DeploymentSpec, DeploymentStrategy, RollingUpdateDeployment},
@@ -145,9 +146,17 @@ impl Outline {
     }
 }
 
-pub fn pool(resources: &Resources, environment: &Environment, runtime: &Runtime) -> Deployment {
-    let size = i32::try_from(runtime.spec.pool_size()).unwrap_or(i32::MAX);
-    Outline::of_pool(resources, environment, runtime).deployment(size)
+pub fn pool(
+    resources: &Resources,
+    environment: &Environment,
+    runtime: &Runtime,
+    size: u32,
+    used_at: Option<Timestamp>,
+) -> Deployment {
+    let mut outline = Outline::of_pool(resources, environment, runtime);
+    let clock = used_at.map(|time| (marks::USED_AT.to_owned(), time.to_string()));
+    outline.metadata.annotations.get_or_insert_default().extend(clock);
+    outline.deployment(size.try_into().unwrap_or(i32::MAX))
 }
 
 /// A pod like the pool's, claimed from the start.
@@ -169,10 +178,12 @@ pub fn claimed_pod(
     Pod { metadata, spec: template.spec, status: None }
 }
 
+/// `cap` is the most replicas that the tenant's limit leaves it.
 pub fn function(
     resources: &Resources,
     recipe: &Recipe,
     definition: &Definition,
+    cap: Option<u32>,
 ) -> Option<(Deployment, Service, HorizontalPodAutoscaler)> {
     let (key, spec, mut own) = (&recipe.key, &definition.spec, function_labels(recipe));
     let (pod, inherited) = match &recipe.code {
@@ -214,7 +225,8 @@ pub fn function(
         ..Default::default()
     };
     let service = Service { metadata: outline.metadata.clone(), spec: Some(service), status: None };
-    let autoscaler = autoscaler(outline.metadata.clone(), spec.execution(), &container);
+    let cap = cap.and_then(|cap| cap.try_into().ok()).unwrap_or(i32::MAX);
+    let autoscaler = autoscaler(outline.metadata.clone(), spec.execution(), &container, cap);
     // The number of replicas is the autoscaler's and the dispatcher's to change.
     let name = outline.metadata.name.as_deref()?;
     let live = resources
@@ -224,13 +236,14 @@ pub fn function(
         .and_then(|live| live.replicas);
     let fewest = spec.execution().min_scale;
     let replicas = live.filter(|live| *live > 0 || fewest == 0).unwrap_or(fewest.max(1));
-    Some((outline.deployment(replicas), service, autoscaler))
+    Some((outline.deployment(replicas.min(cap)), service, autoscaler))
 }
 
 fn autoscaler(
     metadata: ObjectMeta,
     execution: &ExecutionStrategy,
     container: &str,
+    cap: i32,
 ) -> HorizontalPodAutoscaler {
     let cpu = |percent| {
         let target = MetricTarget {
@@ -264,8 +277,8 @@ fn autoscaler(
             kind: "Deployment".into(),
             name: metadata.name.clone().unwrap_or_default(),
         },
-        min_replicas: Some(execution.min_scale.max(1)),
-        max_replicas: execution.max_scale,
+        min_replicas: Some(execution.min_scale.max(1).min(cap)),
+        max_replicas: execution.max_scale.min(cap),
         metrics: Some(
             percent
                 .map(cpu)

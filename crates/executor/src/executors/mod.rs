@@ -14,11 +14,11 @@ use k8s_openapi::api::{
     apps::v1::Deployment, autoscaling::v2::HorizontalPodAutoscaler, core::v1::Service,
 };
 use kube::ResourceExt;
-use ns_lifecycle::{NamespaceSubscriber, Scope, Subscription, Tenant};
-use service::Server;
-use workload::{FunctionPod, Kind, Objects, Trouble};
+use ns_lifecycle::{Change, NamespaceSubscriber, Placement, Scope, Subscription, Tenant};
+use service::{Server, Stored};
+use workload::{FunctionPod, Kind, Made, Objects, Trouble};
 
-use crate::{configs::TenantConfigs, jobs, leader::Leader};
+use crate::{configs::TenantConfigs, jobs, leader::Leader, outcomes::Attempt};
 
 /// What one resource should have.
 struct Wanted {
@@ -34,6 +34,8 @@ struct Plan {
     wanted: Vec<Wanted>,
     /// Resources whose objects stay as they are, as when an update is broken.
     untouched: HashSet<Arc<str>>,
+    /// Environments whose pools sleep.
+    asleep: HashSet<Arc<str>>,
     /// Keeps the watch on Secrets and ConfigMaps going, if the plan rests on them.
     configs: Option<Arc<TenantConfigs>>,
 }
@@ -50,6 +52,8 @@ trait Executor: Send + Sync + 'static {
     fn is_stray(&self, _leader: &Leader, _pod: &FunctionPod, _plan: &Plan) -> bool {
         false
     }
+
+    fn forget(&self, _leader: &Leader, _tenant: &Arc<str>) {}
 }
 
 struct Part<E> {
@@ -73,8 +77,27 @@ fn subscribe(server: &Server, leader: &Arc<Leader>, executor: impl Executor) -> 
     resources.deployments.own(&subscription, name, &resources.placement);
     resources.services.own(&subscription, name, &resources.placement);
     resources.autoscalers.own(&subscription, name, &resources.placement);
+    // Every part follows these, since the pods that one resource takes may be another's loss.
+    subscription.depend_on_some(&resources.functions, if_respecified);
+    subscription.depend_on_some(&resources.environments, if_respecified);
+    subscription.depend_on_some(&resources.autoscalers.cache, if_resized(&resources.placement));
     part.executor.depend(leader, &subscription);
     subscription
+}
+
+/// Names the tenant of a change, unless only a status has changed.
+fn if_respecified<T: PartialEq>(change: &Change<Stored<T>>) -> Option<String> {
+    let [old, new] = [&change.old, &change.new].map(|it| it.as_ref().map(|it| (&it.uid, &it.spec)));
+    (old != new).then(|| change.namespace.to_string())
+}
+
+/// Names the tenant of an object whose replicas have changed.
+pub fn if_resized(placement: &Arc<Placement>) -> impl Fn(&Change<Made>) -> Option<String> + use<> {
+    let placement = placement.clone();
+    move |change| {
+        let [old, new] = [&change.old, &change.new].map(|made| made.as_ref()?.replicas);
+        (old != new).then(|| placement.tenant_of(&change.namespace).to_owned())
+    }
 }
 
 impl<E: Executor> Part<E> {
@@ -103,7 +126,11 @@ impl<E: Executor> Part<E> {
                 Err(Trouble::Failed(error)) => result = result.and(Err(error)),
             }
         }
-        outcomes.set_refusals(tenant, self.executor.executor_type().as_str(), refusals);
+        outcomes.set_refusals(
+            tenant,
+            Attempt::Objects(self.executor.executor_type().as_str()),
+            refusals,
+        );
         result
     }
 
@@ -168,5 +195,6 @@ impl<E: Executor> NamespaceSubscriber for Part<E> {
 
     fn forget(&self, tenant: &Tenant) {
         self.configs.remove(&tenant.name);
+        self.executor.forget(&self.leader, &tenant.name);
     }
 }

@@ -29,8 +29,9 @@ const REPORT_MARGIN: Duration = Duration::from_secs(2);
 const PAUSE_AFTER_PASSING: Duration = Duration::from_millis(300);
 const LOOK_FOR_SHARED_POD_EVERY: Duration = Duration::from_millis(100);
 
-/// Runs one attempt within the function's time limit.
+/// Waits for the tenant's turn, then runs one attempt. Each may take the function's time limit.
 async fn attempt<T>(
+    leader: &Leader,
     code: &Code,
     work: impl Future<Output = Result<T, Setback>>,
 ) -> Result<T, Setback> {
@@ -41,9 +42,14 @@ async fn attempt<T>(
             format_args!("no pod had started and loaded it within {limit:?}"),
         )
     };
+    let Some(place) = leader.starts.enter(&code.environment.namespace, limit).await else {
+        let message = format_args!("it waited {limit:?} for other cold starts to end");
+        return Err(Setback::lasting(Fault::new(loading::Reason::TimedOut.as_str(), message)));
+    };
     let result = timeout(limit + REPORT_MARGIN, work)
         .await
         .unwrap_or_else(|_| Err(Setback::lasting(late())));
+    drop(place);
     if result.as_ref().is_err_and(|setback| setback.passing) {
         sleep(PAUSE_AFTER_PASSING).await;
     }
@@ -57,7 +63,7 @@ pub async fn from_pool(
     recipe: &Recipe,
     code: &Code,
 ) -> Result<(Arc<FunctionPod>, Reservation), Setback> {
-    attempt(code, async {
+    attempt(leader, code, async {
         let mut reservation = claim(leader, recipe, code).await?;
         let preparing = async {
             let pod = reservation.until(|pod| pod.started).await?;
@@ -143,7 +149,7 @@ async fn create(leader: &Leader, recipe: &Recipe, code: &Code) -> Result<Reserva
 
 /// Loads a pod of the function's own Deployment.
 pub async fn in_place(leader: &Leader, code: &Code, pod: &FunctionPod) -> Result<(), Setback> {
-    attempt(code, load(&leader.resources, pod, &code.load)).await?;
+    attempt(leader, code, load(&leader.resources, pod, &code.load)).await?;
     persist(|| patch_pod(leader, pod, served(pod))).await;
     Ok(())
 }
@@ -151,7 +157,7 @@ pub async fn in_place(leader: &Leader, code: &Code, pod: &FunctionPod) -> Result
 /// Loads the one pod of an `infinite` Environment. A pod takes each function once, so one that has
 /// had this function is set aside: its pool makes another, and all its functions move there.
 pub async fn in_shared_pod(leader: &Leader, recipe: &Recipe, code: &Code) -> Result<(), Setback> {
-    let pod = attempt(code, async {
+    let pod = attempt(leader, code, async {
         loop {
             if let Some(pod) = leader
                 .resources

@@ -10,6 +10,7 @@ use std::{
 };
 
 use parking_lot::{Mutex, MutexGuard};
+use service::policy::Limit;
 use slots::{Assignment, FunctionKey, Grant, Holder, PodId, Report, Supply, Urgency};
 use tokio::{sync::oneshot, time::timeout_at};
 
@@ -277,7 +278,11 @@ impl State {
         if self.closed {
             return Some(Failure::NotFound);
         }
-        (self.holder.supply() == Supply::Failing).then_some(Failure::SpecializationFailed)
+        match self.holder.supply() {
+            Supply::Failing => Some(Failure::SpecializationFailed),
+            Supply::OverLimit => Some(Failure::OverLimit(Limit::Pods)),
+            Supply::Growing | Supply::AtLimit => None,
+        }
     }
 
     fn drop_unused_backends(&mut self) {

@@ -26,6 +26,8 @@ pub struct Policy {
     /// Whether the function has open pods, or soon will. Calls are then never refused, and a pod of
     /// `revision` is started to take over from them.
     pub has_open_pods: bool,
+    /// Its tenant's limit leaves it no pods of any kind. `revision` is then `None`.
+    pub barred: bool,
     pub slots_per_pod: u32,
     pub max_pods: usize,
     pub retained_pods: usize,
@@ -41,6 +43,8 @@ pub struct Usage {
     pub calls_wait: bool,
     pub calls_run: bool,
     pub last_use: Option<Instant>,
+    /// Unlike `last_use`, it makes no allowance for routers that went without a last report.
+    pub last_call: Option<Instant>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -110,6 +114,7 @@ pub struct Ledger {
     /// The revision that loaded last.
     proven: Option<Arc<str>>,
     last_use: Option<Instant>,
+    last_call: Option<Instant>,
     failures: u32,
     paused_until: Option<Instant>,
     polling_until: Option<Instant>,
@@ -126,6 +131,7 @@ impl Default for Ledger {
             starts_ever: 0,
             proven: None,
             last_use: None,
+            last_call: None,
             failures: 0,
             paused_until: None,
             polling_until: None,
@@ -146,7 +152,8 @@ impl Ledger {
     }
 
     pub fn take_report(&mut self, router: &RouterId, report: &Report, now: Instant) {
-        self.last_use = self.last_use.max(report.idle.and_then(|idle| now.checked_sub(idle)));
+        self.last_call = self.last_call.max(report.idle.and_then(|idle| now.checked_sub(idle)));
+        self.last_use = self.last_use.max(self.last_call);
         if report.is_empty() && !self.shares.contains_key(router) {
             return;
         }
@@ -239,7 +246,13 @@ impl Ledger {
         self.starts.remove(&start);
     }
 
-    pub fn step(&mut self, sequence: &mut Sequence, now: Instant) -> Vec<Action> {
+    /// `allowance` says how many more pods the tenant may have. It is asked only if one is needed.
+    pub fn step(
+        &mut self,
+        sequence: &mut Sequence,
+        now: Instant,
+        allowance: impl FnOnce() -> usize,
+    ) -> Vec<Action> {
         let mut actions = Vec::new();
         self.paused_until.take_if(|until| *until <= now);
         let (supply, single_use) = match self.mode.clone() {
@@ -248,7 +261,7 @@ impl Ledger {
                 self.retire_pods(&policy, now);
                 self.trim_grants(policy.slots_per_pod);
                 self.share_slots(&policy, now);
-                (self.start_pods(&policy, now, &mut actions), policy.single_use)
+                (self.start_pods(&policy, now, allowance, &mut actions), policy.single_use)
             }
             Mode::Close => {
                 self.pods
@@ -293,6 +306,10 @@ impl Ledger {
         self.pods.get(id).map(|pod| pod.state)
     }
 
+    pub fn starting(&self) -> usize {
+        self.starts.len()
+    }
+
     pub fn routers(&self) -> impl Iterator<Item = &RouterId> {
         self.shares.keys()
     }
@@ -304,6 +321,7 @@ impl Ledger {
             calls_wait: self.shares.values().any(|share| share.connected && share.waiting > 0),
             calls_run: self.shares.values().any(is_busy),
             last_use: self.last_use,
+            last_call: self.last_call,
         }
     }
 

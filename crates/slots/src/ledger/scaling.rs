@@ -27,6 +27,14 @@ impl Ledger {
         idle.iter().for_each(|pod| self.drain(pod, now));
     }
 
+    /// When each serving pod was last in use.
+    pub fn last_uses(&self, now: Instant) -> impl Iterator<Item = (&PodId, Instant)> {
+        self.serving().map(move |(id, pod)| {
+            let is_busy = self.shares.values().any(|share| share.slots(id).busy > 0);
+            (id, if is_busy { now } else { pod.last_use })
+        })
+    }
+
     /// When each pod that is not in use will have been idle for too long.
     pub(super) fn idle_deadlines(
         &self,
@@ -52,6 +60,7 @@ impl Ledger {
         &mut self,
         policy: &Policy,
         now: Instant,
+        allowance: impl FnOnce() -> usize,
         actions: &mut Vec<Action>,
     ) -> Supply {
         let serving = self.serving().count();
@@ -60,6 +69,11 @@ impl Ledger {
             self.polling_until = None;
             return match serving + self.starts.len() {
                 _ if policy.has_open_pods => Supply::Growing,
+                // Said only to calls that wait, so that the next call has it decided anew.
+                0 if policy.barred && self.pods.is_empty() && self.usage().calls_wait => {
+                    Supply::OverLimit
+                }
+                0 if policy.barred => Supply::Growing,
                 0 => Supply::Failing,
                 _ => Supply::AtLimit,
             };
@@ -80,7 +94,11 @@ impl Ledger {
         let parallel =
             if proven { serving.max(PARALLEL_STARTS) } else { 1 }.saturating_sub(running);
 
-        let count = lacking.max((replacing && running == 0).into()).min(room).min(parallel);
+        let replacements = usize::from(replacing && running == 0);
+        let needed = lacking.max(replacements).min(room).min(parallel);
+        // An update may exceed the tenant's limit by a pod, or a tenant at its limit could never update.
+        let count =
+            if needed > replacements { needed.min(allowance().max(replacements)) } else { needed };
         if count == 0 || replacing || self.reports_are_fresh(now) {
             self.polling_until = None;
             for _ in 0..count {
@@ -89,7 +107,14 @@ impl Ledger {
                 actions.push(Action::Start(StartId(self.starts_ever)));
             }
         }
-        if lacking > room { Supply::AtLimit } else { Supply::Growing }
+        let has_no_pod = self.pods.is_empty() && !policy.has_open_pods;
+        match count < needed {
+            true if has_no_pod && count + self.starts.len() == 0 => Supply::OverLimit,
+            // Calls that wait for a first pod have the time that a start may take.
+            true if !has_no_pod => Supply::AtLimit,
+            _ if lacking > room => Supply::AtLimit,
+            _ => Supply::Growing,
+        }
     }
 
     /// Routers do not report the end of a call at once, so before a pod is started for their sake

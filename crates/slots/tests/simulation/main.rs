@@ -14,6 +14,7 @@ fn policy(slots_per_pod: u32, max_pods: usize) -> Policy {
     Policy {
         revision: Some("0".into()),
         has_open_pods: false,
+        barred: false,
         slots_per_pod,
         max_pods,
         retained_pods: 0,
@@ -183,4 +184,31 @@ fn retained_pods_outlive_the_idle_time() {
     (0..4).for_each(|_| world.call(0, 3 * SECOND));
     world.run(20 * SECOND);
     assert_eq!((world.tally.started, world.pods.len()), (4, 2));
+}
+
+#[test]
+fn over_the_tenants_limit_calls_wait_only_for_a_pod_that_exists() {
+    let mut world = connected(2, policy(1, 9));
+    world.tenant_limit = 0;
+    (0..2).for_each(|router| world.call(router, SECOND));
+    world.run(SECOND);
+    assert_eq!((world.tally.refused, world.tally.started), (2, 0));
+
+    world.run(2 * SECOND);
+    world.tenant_limit = 2;
+    (0..8).for_each(|call| world.call(call % 2, SECOND));
+    world.run(8 * SECOND);
+    assert_eq!((world.tally.refused, world.tally.started, world.open_calls()), (2, 2, 0));
+    assert_all_returns_to_zero(&mut world);
+}
+
+#[test]
+fn a_tenant_at_its_limit_can_update() {
+    let mut world = connected(1, Policy { retained_pods: 1, ..policy(1, 9) });
+    world.tenant_limit = 1;
+    world.call(0, SECOND);
+    world.run(3 * SECOND);
+    world.policy.revision = Some("1".into());
+    world.run(3 * SECOND);
+    assert_eq!((world.tally.started, world.pods.len()), (2, 1));
 }

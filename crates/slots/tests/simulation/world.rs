@@ -79,6 +79,8 @@ pub struct World {
     /// The chance that a message moves in one tick.
     pub speed: f64,
     pub loads_fail: bool,
+    /// The pods that its tenant may have.
+    pub tenant_limit: usize,
     ids: u64,
 }
 
@@ -96,6 +98,7 @@ impl World {
             tally,
             speed: 1.0,
             loads_fail: false,
+            tenant_limit: usize::MAX,
             ids: 0,
         };
         world.routers = (0..routers).map(|position| world.new_router(position)).collect();
@@ -249,7 +252,9 @@ impl World {
                     });
                     router.urgent |= self.policy.single_use;
                 }
-                None if router.holder.supply() == Supply::Failing => self.tally.refused += 1,
+                None if matches!(router.holder.supply(), Supply::Failing | Supply::OverLimit) => {
+                    self.tally.refused += 1
+                }
                 None => break,
             }
             router.waiting.pop_front();
@@ -286,7 +291,8 @@ impl World {
         } else {
             Mode::Wait
         });
-        for action in ledger.step(sequence, now) {
+        let allowance = self.tenant_limit.saturating_sub(self.pods.len());
+        for action in ledger.step(sequence, now, || allowance) {
             match action {
                 Action::Assign(to, assignment) => {
                     let router = self.routers.iter_mut().find(|router| router.id == to).unwrap();

@@ -82,6 +82,10 @@ impl Kind for HorizontalPodAutoscaler {
         let metrics: Vec<_> = spec["metrics"].as_array().into_iter().flatten().map(gist).collect();
         Some(json!([spec["scaleTargetRef"], spec["minReplicas"], spec["maxReplicas"], metrics]))
     }
+
+    fn replicas(&self) -> Option<i32> {
+        json!(self.spec)["maxReplicas"].as_i64()?.try_into().ok()
+    }
 }
 
 impl Kind for Deployment {

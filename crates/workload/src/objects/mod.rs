@@ -30,7 +30,9 @@ pub struct Made {
     /// The UID of the resource that it was made for, if any.
     pub made_for: String,
     pub function: Option<FunctionKey>,
+    /// Of an autoscaler, the most.
     pub replicas: Option<i32>,
+    pub used_at: Option<Timestamp>,
     pub problem: Option<Fault>,
     resource_version: String,
     generation: i64,
@@ -50,6 +52,7 @@ impl Made {
             made_for: object.annotations().get(marks::MADE_FOR).cloned().unwrap_or_default(),
             function: function_of(object.labels()),
             replicas: object.replicas(),
+            used_at: object.annotations().get(marks::USED_AT).and_then(|time| time.parse().ok()),
             problem: object.problem(),
             resource_version: object.resource_version().unwrap_or_default(),
             generation: metadata.generation.unwrap_or_default(),

@@ -83,13 +83,13 @@ pub async fn answer(
     ConnectInfo(peer): ConnectInfo<SocketAddr>,
     request: Request,
 ) -> Result<Response, Refusal> {
-    let loaded = runtime.functions.called_by(request.headers())?;
     let (head, body) = request.into_parts();
     let options = Options(head.uri.query().unwrap_or_default());
     if let Some(id) = options.text("release") {
         runtime.calls.released.send_if_modified(|released| released.insert(id.to_owned()));
         return Ok(().into_response());
     }
+    let loaded = runtime.functions.called_by(&head.headers)?;
     let id = options.text("id").unwrap_or_default();
     let (_in_flight, seen) = runtime.calls.begin(id);
     if let Some(witness) = options.parse::<SocketAddr>("witness")? {
