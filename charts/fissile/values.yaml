@@ -36,6 +36,20 @@ tenants: {}
 # exists: there, turn this off to keep Fission's.
 installCRDs: true
 
+# Isolation
+
+admissionPolicies:
+  # Refuses tenants' unsafe resources when they are applied, and keeps the control plane's own
+  # writes inside the tenants. Without it, an unsafe resource is stored and gets a condition.
+  enabled: true
+  # Has kubectl warn of a Fission resource in a namespace that is no tenant. Turn this off while
+  # Fission serves other namespaces of the cluster.
+  warnOutsideTenants: true
+
+# Gives each tenant a NetworkPolicy that lets only the control plane reach its function pods.
+networkPolicy:
+  enabled: true
+
 # Images
 
 image:

@@ -26,6 +26,7 @@ FETCHER_MINMEM: {{ dig "resources" "requests" "memory" "" $fetcher | include "fi
 {{- define "fissile.settings.executor" -}}
 ADOPT_EXISTING_RESOURCES: {{ .Values.executor.adoptExistingResources | quote }}
 {{ include "fissile.fetcherSettings" . }}
+FISSILE_NETWORK_POLICY: {{ .Values.networkPolicy.enabled | quote }}
 RUNTIME_IMAGE_PULL_POLICY: {{ .Values.pullPolicy }}
 {{- if (.Values.runtimePodSpec).enabled }}
 FISSILE_RUNTIME_POD_SPEC: {{ .Values.runtimePodSpec.podSpec | default dict | toJson | quote }}

@@ -1,4 +1,4 @@
-{{- if dig "admissionPolicies" "enabled" true .Values.AsMap }}
+{{- if .Values.admissionPolicies.enabled }}
 {{- $name := print .Release.Name "-unsupported-kinds" }}
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -13,8 +13,10 @@ spec:
         apiVersions: [v1]
         operations: [CREATE, UPDATE]
         resources: [canaryconfigs, kuberneteswatchtriggers, messagequeuetriggers]
+  variables:
+    {{- include "fissile.tenantVariables" . | nindent 4 }}
   validations:
-    - expression: "false"
+    - expression: "!variables.isTenant"
       messageExpression: >-
         'Fissile does not run the kind ' + request.kind.kind + ': this one is stored, and has no effect'
 ---

@@ -42,6 +42,7 @@ pub const INGRESS: Kind = kind("networking.k8s.io/v1", "Ingress", "ingresses");
 pub const JOB: Kind = kind("batch/v1", "Job", "jobs");
 pub const LEASE: Kind = kind("coordination.k8s.io/v1", "Lease", "leases");
 pub const NAMESPACE: Kind = kind("v1", "Namespace", "namespaces");
+pub const NETWORK_POLICY: Kind = kind("networking.k8s.io/v1", "NetworkPolicy", "networkpolicies");
 pub const PACKAGE: Kind = kind("fission.io/v1", "Package", "packages");
 pub const POD: Kind = kind("v1", "Pod", "pods");
 pub const POLICY: Kind =
@@ -89,7 +90,17 @@ pub struct Api {
 
 impl Api {
     pub async fn connect() -> Result<Self> {
+        Self::with(kube::Config::infer().await?)
+    }
+
+    /// Has only the rights of `account`, given as `NAMESPACE:NAME`.
+    pub async fn connect_as(account: &str) -> Result<Self> {
         let mut config = kube::Config::infer().await?;
+        config.auth_info.impersonate = Some(format!("system:serviceaccount:{account}"));
+        Self::with(config)
+    }
+
+    fn with(mut config: kube::Config) -> Result<Self> {
         config.default_retry = false;
         Ok(Self { client: config.try_into()?, namespace: None })
     }

@@ -19,13 +19,22 @@ pub async fn run(line: &str) -> Result<String> {
 }
 
 pub async fn run_with_input(line: &str, input: &str) -> Result<String> {
+    outputs(line, input).await.map(|[stdout, _]| stdout)
+}
+
+/// Like [`run`], but gives what it wrote to stderr.
+pub async fn warnings(line: &str) -> Result<String> {
+    outputs(line, "").await.map(|[_, stderr]| stderr)
+}
+
+async fn outputs(line: &str, input: &str) -> Result<[String; 2]> {
     let mut child = spawn(line)?;
     child.stdin.take().context("no stdin")?.write_all(input.as_bytes()).await?;
     let output = timeout(TIME_LIMIT, child.wait_with_output()).await;
     let output = output.with_context(|| format!("`{line:.200}` did not end"))??;
     let [stdout, stderr] = [&output.stdout, &output.stderr].map(|out| String::from_utf8_lossy(out));
     ensure!(output.status.success(), "`{line:.200}` failed: {stdout}{stderr}");
-    Ok(stdout.into_owned())
+    Ok([stdout.into_owned(), stderr.into_owned()])
 }
 
 /// For `Drop`, which can neither wait asynchronously nor fail.

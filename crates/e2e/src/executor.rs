@@ -63,7 +63,7 @@ impl Function<'_> {
                 "env": [{"name": CODE_VARIABLE, "value": self.code}],
             });
             self = self.spec(json!({
-                "environment": {"name": "", "namespace": ""},
+                "environment": {"namespace": ""},
                 "package": {},
                 "podspec": {"containers": [container]},
                 // An ending pod waits this long.

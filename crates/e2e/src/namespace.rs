@@ -138,8 +138,8 @@ impl Namespace<'_> {
     /// The UID of each object that Fissile made here, by `Kind/name`.
     pub async fn made(&self) -> Result<BTreeMap<String, String>> {
         let mut made = BTreeMap::new();
-        use api::{DEPLOYMENT, POD, ROLE_BINDING, SERVICE, SERVICE_ACCOUNT};
-        for kind in [SERVICE_ACCOUNT, ROLE_BINDING, DEPLOYMENT, SERVICE, POD] {
+        use api::{DEPLOYMENT, NETWORK_POLICY, POD, ROLE_BINDING, SERVICE, SERVICE_ACCOUNT};
+        for kind in [SERVICE_ACCOUNT, ROLE_BINDING, NETWORK_POLICY, DEPLOYMENT, SERVICE, POD] {
             for object in self.list(kind, "app.kubernetes.io/managed-by=fissile").await? {
                 let [name, uid] = ["name", "uid"].map(|field| text(&object["metadata"][field]));
                 made.insert(format!("{}/{name}", kind.name), uid.to_owned());
@@ -251,10 +251,11 @@ impl Namespace<'_> {
         let spec = json!({"policyName": name, "validationActions": ["Deny"]});
         api.apply(api::POLICY_BINDING, name, json!({"metadata": metadata, "spec": spec})).await?;
 
+        // Not one of the control plane's accounts, which the chart's own fence would refuse first.
         let probe = format!(
             "kubectl {verb} serviceaccount default --namespace {name} --dry-run=server \
-             --as system:serviceaccount:{}",
-            Component::Executor.account()
+             --as e2e:{}:probe --as-group kubeadm:cluster-admins",
+            crate::HOME
         );
         eventually("the policy to apply", async || {
             let outcome = format!("{:?}", run(&probe).await);

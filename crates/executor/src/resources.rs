@@ -189,11 +189,7 @@ fn runtime(
         );
     }
     let overlays = &spec.runtime;
-    overlays
-        .container
-        .iter()
-        .try_for_each(|container| safety::check_container("spec.runtime.container", container))?;
-    overlays.podspec.iter().try_for_each(|pod| safety::check_pod("spec.runtime.podspec", pod))?;
+    safety::check_environment(&spec)?;
     let mut inherited = Inherited::from(metadata);
     if spec.allow_access_to_external_network {
         inherited.annotations.insert("sidecar.istio.io/inject".to_owned(), "false".to_owned());

@@ -1,7 +1,7 @@
 //! The executor's own settings.
 
 use anyhow::Context;
-use clap::{Args, Parser};
+use clap::{ArgAction, Args, Parser};
 use k8s_openapi::api::core::v1::PodSpec;
 use loading::Signer;
 use workload::{
@@ -30,6 +30,9 @@ pub struct ExecutorSettings {
     /// A pod spec in JSON, merged into every function pod.
     #[arg(long, env = "FISSILE_RUNTIME_POD_SPEC", value_parser = pod_spec)]
     runtime_pod_spec: Option<Box<PodSpec>>,
+    /// Gives each tenant a NetworkPolicy for its function pods.
+    #[arg(long, env = "FISSILE_NETWORK_POLICY", action = ArgAction::Set, default_value_t = true)]
+    pub network_policy: bool,
     /// Has no effect: a new leader always takes on the pods that are there.
     #[arg(long, env = "ADOPT_EXISTING_RESOURCES")]
     adopt_existing_resources: Option<String>,

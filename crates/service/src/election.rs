@@ -126,7 +126,7 @@ impl Election {
             let number = transitions(&lease);
             tracing::info!(term = number, "leading");
             let (deadline, fence) = watch::channel(since + ACT_FOR);
-            let client = fenced(self.client.clone(), fence);
+            let client = crate::admission_lag::outlasting_lag(fenced(self.client.clone(), fence));
             let term = Term {
                 number: number.unsigned_abs().into(),
                 client,

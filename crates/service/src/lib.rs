@@ -1,6 +1,7 @@
 //! What every server shares: settings, logs, metrics, gRPC status, the Lease and shutdown.
 
 mod admin;
+mod admission_lag;
 mod auth;
 mod client;
 mod election;

@@ -29,8 +29,10 @@ impl From<&ObjectMeta> for Inherited {
         ];
         let keep = |all: &Option<BTreeMap<String, String>>| {
             let mut kept = all.clone().unwrap_or_default();
-            kept.retain(|key, _| {
-                !KEYS.contains(&key.as_str()) && !DOMAINS.iter().any(|domain| key.contains(domain))
+            kept.retain(|key, value| {
+                crate::safety::may_inherit(key, value)
+                    && !KEYS.contains(&key.as_str())
+                    && !DOMAINS.iter().any(|domain| key.contains(domain))
             });
             kept
         };

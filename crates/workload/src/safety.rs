@@ -1,13 +1,36 @@
 //! What a tenant's overlay may not ask for. Fissile creates pods with its own rights, so these
-//! checks stand between a tenant and the node.
+//! checks stand between a tenant and the node. The chart's `_overlay-rules.tpl` has the same
+//! rules for admission, and the cluster tests hold the two together.
 
-use fission_api::Invalid;
-use k8s_openapi::api::core::v1::{Container, PodSpec};
+use fission_api::{EnvironmentSpec, Invalid};
+use k8s_openapi::api::core::v1::{
+    AppArmorProfile, Container, HTTPGetAction, PodSpec, SELinuxOptions, SeccompProfile,
+    TCPSocketAction, WindowsSecurityContextOptions,
+};
 
 use crate::template::{FETCHER, TOKEN_VOLUME};
 
+/// Those that Pod Security `baseline` allows.
+const SELINUX_TYPES: [&str; 5] =
+    ["", "container_t", "container_init_t", "container_kvm_t", "container_engine_t"];
+/// They would evict other tenants' pods.
+const SYSTEM_PRIORITIES: [&str; 2] = ["system-node-critical", "system-cluster-critical"];
+
 fn forbid(asked: bool, at: &str, field: &str) -> Result<(), Invalid> {
     if asked { Err(Invalid::new(format_args!("{at}.{field}"), "is not allowed")) } else { Ok(()) }
+}
+
+pub fn check_environment(spec: &EnvironmentSpec) -> Result<(), Invalid> {
+    for (part, container, pod) in [
+        ("runtime", &spec.runtime.container, &spec.runtime.podspec),
+        ("builder", &spec.builder.container, &spec.builder.podspec),
+    ] {
+        container
+            .iter()
+            .try_for_each(|it| check_container(&format!("spec.{part}.container"), it))?;
+        pod.iter().try_for_each(|it| check_pod(&format!("spec.{part}.podspec"), it))?;
+    }
+    Ok(())
 }
 
 pub fn check_pod(at: &str, pod: &PodSpec) -> Result<(), Invalid> {
@@ -24,24 +47,33 @@ pub fn check_pod(at: &str, pod: &PodSpec) -> Result<(), Invalid> {
     forbid(pod.service_account_name.is_some(), at, "serviceAccountName")?;
     forbid(pod.service_account.is_some(), at, "serviceAccount")?;
     forbid(pod.ephemeral_containers.is_some(), at, "ephemeralContainers")?;
-    let windows =
-        pod.security_context.as_ref().and_then(|context| context.windows_options.as_ref());
-    forbid(
-        windows.is_some_and(|options| options.host_process == Some(true)),
-        at,
-        "securityContext.windowsOptions.hostProcess",
-    )?;
+    let priority = pod.priority_class_name.as_deref().unwrap_or_default();
+    forbid(SYSTEM_PRIORITIES.contains(&priority), at, "priorityClassName")?;
+    if let Some(context) = &pod.security_context {
+        check_confinement(
+            at,
+            context.windows_options.as_ref(),
+            context.seccomp_profile.as_ref(),
+            context.app_armor_profile.as_ref(),
+            context.se_linux_options.as_ref(),
+        )?;
+    }
     for (index, volume) in pod.volumes.iter().flatten().enumerate() {
         let at = format!("{at}.volumes[{index}]");
         forbid(volume.host_path.is_some(), &at, "hostPath")?;
         forbid(volume.name == TOKEN_VOLUME, &at, "name")?;
-        let mut sources =
-            volume.projected.iter().flat_map(|projected| projected.sources.iter().flatten());
-        forbid(
-            sources.any(|source| source.service_account_token.is_some()),
-            &at,
-            "projected.sources.serviceAccountToken",
-        )?;
+        // The kubelet runs git for it, as root on the node.
+        forbid(volume.git_repo.is_some(), &at, "gitRepo")?;
+        for source in
+            volume.projected.iter().flat_map(|projected| projected.sources.iter().flatten())
+        {
+            forbid(
+                source.service_account_token.is_some(),
+                &at,
+                "projected.sources.serviceAccountToken",
+            )?;
+            forbid(source.pod_certificate.is_some(), &at, "projected.sources.podCertificate")?;
+        }
     }
     let init_containers = pod.init_containers.as_deref().unwrap_or_default();
     for (list, containers) in
@@ -63,9 +95,13 @@ pub fn check_container(at: &str, container: &Container) -> Result<(), Invalid> {
             "securityContext.allowPrivilegeEscalation",
         )?;
         forbid(context.proc_mount.as_deref() == Some("Unmasked"), at, "securityContext.procMount")?;
-        let host_process =
-            context.windows_options.as_ref().and_then(|options| options.host_process);
-        forbid(host_process == Some(true), at, "securityContext.windowsOptions.hostProcess")?;
+        check_confinement(
+            at,
+            context.windows_options.as_ref(),
+            context.seccomp_profile.as_ref(),
+            context.app_armor_profile.as_ref(),
+            context.se_linux_options.as_ref(),
+        )?;
         let mut added =
             context.capabilities.iter().flat_map(|capabilities| capabilities.add.iter().flatten());
         forbid(
@@ -83,6 +119,8 @@ pub fn check_container(at: &str, container: &Container) -> Result<(), Invalid> {
         &format!("volumeMounts of {TOKEN_VOLUME}"),
     )?;
 
+    check_probes_and_hooks(at, container)?;
+
     let tunable = Container {
         name: container.name.clone(),
         resources: container.resources.clone(),
@@ -97,6 +135,80 @@ pub fn check_container(at: &str, container: &Container) -> Result<(), Invalid> {
         ));
     }
     Ok(())
+}
+
+/// The fields that a pod's security context and a container's have in common.
+fn check_confinement(
+    at: &str,
+    windows: Option<&WindowsSecurityContextOptions>,
+    seccomp: Option<&SeccompProfile>,
+    app_armor: Option<&AppArmorProfile>,
+    se_linux: Option<&SELinuxOptions>,
+) -> Result<(), Invalid> {
+    let at = format!("{at}.securityContext");
+    let host_process = windows.and_then(|options| options.host_process);
+    forbid(host_process == Some(true), &at, "windowsOptions.hostProcess")?;
+    forbid(
+        seccomp.is_some_and(|profile| profile.type_ == "Unconfined"),
+        &at,
+        "seccompProfile.type",
+    )?;
+    forbid(
+        app_armor.is_some_and(|profile| profile.type_ == "Unconfined"),
+        &at,
+        "appArmorProfile.type",
+    )?;
+    let Some(options) = se_linux else { return Ok(()) };
+    let [user, role, type_] = [&options.user, &options.role, &options.type_]
+        .map(|text| text.as_deref().unwrap_or_default());
+    forbid(!user.is_empty(), &at, "seLinuxOptions.user")?;
+    forbid(!role.is_empty(), &at, "seLinuxOptions.role")?;
+    forbid(!SELINUX_TYPES.contains(&type_), &at, "seLinuxOptions.type")
+}
+
+/// The kubelet makes these requests from the node, where no NetworkPolicy holds.
+fn check_probes_and_hooks(at: &str, container: &Container) -> Result<(), Invalid> {
+    let check = |field, http: &Option<HTTPGetAction>, tcp: &Option<TCPSocketAction>| {
+        let mut hosts =
+            http.iter().flat_map(|get| &get.host).chain(tcp.iter().flat_map(|tcp| &tcp.host));
+        forbid(hosts.any(|host| !host.is_empty()), at, &format!("{field} with a host"))
+    };
+    for (field, probe) in [
+        ("livenessProbe", &container.liveness_probe),
+        ("readinessProbe", &container.readiness_probe),
+        ("startupProbe", &container.startup_probe),
+    ] {
+        probe.iter().try_for_each(|probe| check(field, &probe.http_get, &probe.tcp_socket))?;
+    }
+    let Some(hooks) = &container.lifecycle else { return Ok(()) };
+    for (field, hook) in
+        [("lifecycle.postStart", &hooks.post_start), ("lifecycle.preStop", &hooks.pre_stop)]
+    {
+        hook.iter().try_for_each(|hook| check(field, &hook.http_get, &hook.tcp_socket))?;
+    }
+    Ok(())
+}
+
+/// Whether a label or annotation of a tenant's resource is harmless on its pods.
+pub fn may_inherit(key: &str, value: &str) -> bool {
+    const PREFIXES: [&str; 6] = [
+        // Older spellings of the profiles in a security context.
+        "container.apparmor.security.beta.kubernetes.io/",
+        "container.seccomp.security.alpha.kubernetes.io/",
+        "seccomp.security.alpha.kubernetes.io/",
+        // The kubelet's marks for static pods.
+        "kubernetes.io/config.",
+        // Istio would add any volume and any mount to the pod.
+        "sidecar.istio.io/userVolume",
+        // Calico would give the pod an address of the tenant's choice.
+        "cni.projectcalico.org/",
+    ];
+    // Where function pods share the install's namespace, its Services would select this one.
+    let is_component =
+        key == "svc" && ["executor", "router", "buildermgr", "storagesvc"].contains(&value);
+    // It would make a build's pod count as a function's.
+    let is_type = key == fission_api::labels::EXECUTOR_TYPE;
+    !is_component && !is_type && !PREFIXES.iter().any(|prefix| key.starts_with(prefix))
 }
 
 #[cfg(test)]
@@ -125,6 +237,12 @@ mod tests {
                 "volumes[0].hostPath",
             ),
             (json!({ "volumes": [{ "name": "v", "projected": token }] }), "serviceAccountToken"),
+            (json!({ "volumes": [{ "name": "v", "gitRepo": {} }] }), "gitRepo"),
+            (json!({ "priorityClassName": "system-node-critical" }), "priorityClassName"),
+            (
+                json!({ "securityContext": { "seLinuxOptions": { "type": "spc_t" } } }),
+                "seLinuxOptions.type",
+            ),
         ] {
             assert!(check(pod).unwrap_err().contains(field), "{field}");
         }
@@ -143,6 +261,14 @@ mod tests {
                 json!({ "volumeMounts": [{ "name": TOKEN_VOLUME, "mountPath": "/t" }] }),
                 "volumeMounts",
             ),
+            (
+                json!({ "securityContext": { "seccompProfile": { "type": "Unconfined" } } }),
+                "seccompProfile",
+            ),
+            (
+                json!({ "lifecycle": { "preStop": { "httpGet": { "host": "h", "port": 1 } } } }),
+                "preStop",
+            ),
             (json!({ "name": FETCHER, "image": "other" }), "fetcher"),
         ] {
             for list in ["containers", "initContainers"] {
@@ -152,6 +278,14 @@ mod tests {
                 );
             }
         }
+    }
+
+    #[test]
+    fn marks_that_loosen_a_pod_or_pass_it_off_as_ours_are_not_inherited() {
+        assert!(!may_inherit("container.apparmor.security.beta.kubernetes.io/py", "unconfined"));
+        assert!(!may_inherit("sidecar.istio.io/userVolumeMount", "{}"));
+        assert!(!may_inherit("svc", "router"));
+        assert!(may_inherit("svc", "billing") && may_inherit("sidecar.istio.io/inject", "true"));
     }
 
     #[test]

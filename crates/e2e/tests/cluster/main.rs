@@ -4,14 +4,17 @@
 
 /// These share the default install, and run in parallel.
 mod basics {
+    mod admission;
     mod archives;
     mod bad_input;
     mod build_queue;
     mod builds;
     mod callers;
     mod drift;
+    mod fence;
     mod hosts;
     mod ingresses;
+    mod isolation;
     mod limits;
     mod offboarding;
     mod pods;
@@ -62,6 +65,7 @@ mod functions {
 mod settings {
     mod domains;
     mod gateway;
+    mod isolation;
     mod login;
     mod pod_spec;
     mod replicas;

@@ -8,6 +8,7 @@ use k8s_openapi::{
         apps::v1::Deployment,
         autoscaling::v2::HorizontalPodAutoscaler,
         core::v1::{Service, ServiceAccount},
+        networking::v1::NetworkPolicy,
         rbac::v1::RoleBinding,
     },
 };
@@ -63,6 +64,12 @@ impl Kind for ServiceAccount {
 impl Kind for RoleBinding {
     fn essence(&self) -> Option<Value> {
         Some(json!([self.role_ref, self.subjects]))
+    }
+}
+
+impl Kind for NetworkPolicy {
+    fn essence(&self) -> Option<Value> {
+        Some(json!(self.spec))
     }
 }
 

@@ -90,6 +90,7 @@ async fn the_chart_refuses_bad_values_by_name() -> Result<()> {
     run_with_input(render, "{}").await?;
     for (values, name) in [
         (json!({"watchScope": "galaxy"}), "watchScope"),
+        (json!({"tenantSelector": "a in (b"}), "tenantSelector"),
         (json!({"router": {"replica": 3}}), "replica"),
         (json!({"additionalFissionNamespaces": "fine,Not_A_Name"}), "additionalFissionNamespaces"),
         (json!({"defaultNamespace": "a", "functionNamespace": "a"}), "functionNamespace"),

@@ -142,7 +142,8 @@ async fn a_functions_labels_and_annotations_reach_its_pods(executor: Executor) -
 #[ignore = "needs a cluster"]
 async fn an_unsafe_overlay_is_refused_by_name_and_makes_no_deployment() -> Result<()> {
     let cluster = Cluster::shared().await?;
-    let tenant = cluster.tenant("unsafe").await?;
+    // The admission policies would refuse these in a tenant, so the label comes last.
+    let tenant = cluster.namespace("unsafe").await?;
     // Nothing runs even if a check is missing.
     tenant.limit_pods(0).await?;
     let privileged =
@@ -154,13 +155,18 @@ async fn an_unsafe_overlay_is_refused_by_name_and_makes_no_deployment() -> Resul
         ("initContainers", json!([privileged]), "privileged"),
     ];
 
-    for (index, (field, value, cause)) in cases.into_iter().enumerate() {
+    for (index, (field, value, _)) in cases.clone().into_iter().enumerate() {
         let name = format!("unsafe-{index}");
         let runtime = json!({"image": RUNTIME_IMAGE, "podspec": {"containers": [], field: value}});
         tenant.environment(&name, json!({"poolsize": 1, "runtime": runtime})).await?;
         let function = tenant.function(&name).on(Executor::Container);
         function.edit(|spec| spec["podspec"][field] = value).apply().await?;
+    }
+    tenant.label().await?;
+    tenant.ready().await?;
 
+    for (index, (_, _, cause)) in cases.into_iter().enumerate() {
+        let name = format!("unsafe-{index}");
         for (kind, label) in [(ENV, "environmentName"), (FUNCTION, "functionName")] {
             let object = tenant.reports(kind, &name, false, "InvalidSpec").await?;
             let message = text(&condition(&object, "Ready")["message"]);

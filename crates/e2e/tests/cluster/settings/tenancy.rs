@@ -76,6 +76,10 @@ async fn placement_moves_only_the_pods_and_accounts_of_default() -> Result<()> {
     }
     let builder = format!("{}:fission-builder", builds.name);
     ensure!(default.allows(&builder, "get", PACKAGE).await?, "the builder cannot read Packages");
+
+    default.builder(json!({})).await?;
+    default.source_package("moved", "echo built; echo code > $DEPLOY_PKG").await?;
+    ensure_eq!(default.built("moved").await?["status"]["buildlog"], "built\n");
     Ok(())
 }
 
