@@ -30,6 +30,8 @@ mod basics {
     mod unsupported_kinds;
 }
 
+mod cli;
+
 /// These disturb or measure the default install, one at a time.
 mod faults {
     mod api_server;
