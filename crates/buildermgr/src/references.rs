@@ -6,7 +6,7 @@
 use std::{collections::HashMap, sync::Arc};
 
 use anyhow::Context;
-use fission_api::Function;
+use fission_api::{BuildStatus, Function, PackageRef};
 use kube::{
     Api, Client, ResourceExt,
     api::{Patch, PatchParams},
@@ -24,8 +24,7 @@ const SPEC_MARK: &str = "fission-uid";
 pub struct PackageUse {
     function: String,
     function_version: String,
-    package: String,
-    package_version: String,
+    package: PackageRef,
 }
 
 impl PackageUse {
@@ -36,30 +35,52 @@ impl PackageUse {
             Box::new(Self {
                 function: function.name_any(),
                 function_version: function.resource_version().unwrap_or_default(),
-                package: reference.name.clone(),
-                package_version: reference.resource_version.clone(),
+                package: reference.clone(),
             })
         })
     }
 }
 
-pub fn is_managed(package: &fission_api::Package) -> bool {
-    package.annotations().contains_key(SPEC_MARK)
+/// Writes of ours to one Package, with nobody else's in between.
+struct Run {
+    /// The version that the first replaced.
+    after: String,
+    /// The version that the last made.
+    last: String,
 }
 
-type VersionsByName = HashMap<Arc<str>, String>;
+type RunsByName = HashMap<Arc<str>, Run>;
 
-/// The version that our last write gave each managed Package, by tenant.
+/// Our last writes to each managed Package, by tenant.
 ///
-/// After anyone else's write the CLI is about to update the Functions itself, and would fail on a
-/// conflict. A restart forgets these, which at worst has one `spec apply` report an update.
+/// After its own write to a Package the CLI updates the Functions itself, and would fail on a
+/// conflict, so we touch only one that has seen that write. A restart forgets these, which at worst
+/// has one `spec apply` report an update.
 #[derive(Default)]
-pub struct OwnWrites(Mutex<HashMap<Arc<str>, VersionsByName>>);
+pub struct OwnWrites(Mutex<HashMap<Arc<str>, RunsByName>>);
 
 impl OwnWrites {
-    pub fn note(&self, package: &Package, version: String) {
+    pub fn note(&self, replaced: &Package, written: &fission_api::Package) {
+        if !written.annotations().contains_key(SPEC_MARK) {
+            return;
+        }
         let mut tenants = self.0.lock();
-        tenants.entry(package.namespace.clone()).or_default().insert(package.name.clone(), version);
+        let runs = tenants.entry(replaced.namespace.clone()).or_default();
+        let before =
+            runs.remove(&replaced.name).filter(|run| run.last == replaced.resource_version);
+        let after = before.map_or_else(|| replaced.resource_version.clone(), |run| run.after);
+        let last = written.resource_version().unwrap_or_default();
+        runs.insert(replaced.name.clone(), Run { after, last });
+    }
+
+    fn alone_outdate(&self, reference: &PackageRef, package: &Package) -> bool {
+        let tenants = self.0.lock();
+        let run = tenants.get(&package.namespace).and_then(|runs| runs.get(&package.name));
+        run.is_some_and(|run| {
+            run.last == package.resource_version
+                && reference.has_seen(&run.after)
+                && !reference.has_seen(&run.last)
+        })
     }
 
     /// Forgets all but these Packages of the tenant, which are sorted by name.
@@ -78,13 +99,13 @@ impl OwnWrites {
         used: &PackageUse,
         find: impl FnOnce(&str) -> Option<Arc<Package>>,
     ) -> anyhow::Result<()> {
-        let Some(package) = find(&used.package) else { return Ok(()) };
-        let version = &package.resource_version;
-        let is_ours = self.0.lock().get(&package.namespace).and_then(|all| all.get(&package.name))
-            == Some(version);
-        if !is_ours || used.package_version == *version {
+        let Some(package) = find(&used.package.name) else { return Ok(()) };
+        let settled =
+            matches!(package.status.build_status, Some(BuildStatus::Succeeded | BuildStatus::None));
+        if !settled || !self.alone_outdate(&used.package, &package) {
             return Ok(());
         }
+        let version = &package.resource_version;
         let patch = json!({
             "metadata": { "resourceVersion": used.function_version },
             "spec": { "package": { "packageref": { "resourceversion": version } } },

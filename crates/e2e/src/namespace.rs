@@ -185,7 +185,10 @@ impl Namespace<'_> {
             let object = self.get(kind, name).await?;
             let found = api::condition(&object, "Ready");
             // Plain code needs no build in any generation, so that condition names none.
-            let generation = if reason == "NoBuildRequired" {
+            // Nor do those of a working Function of the CLI's.
+            let of_cli =
+                !text(&object["spec"]["package"]["packageref"]["resourceversion"]).is_empty();
+            let generation = if reason == "NoBuildRequired" || (ready && of_cli) {
                 &Value::Null
             } else {
                 &object["metadata"]["generation"]

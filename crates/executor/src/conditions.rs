@@ -185,12 +185,10 @@ impl Functions {
         function: &Arc<Function>,
         limits: &Limits,
     ) -> anyhow::Result<()> {
-        let package = function.spec.as_ref().ok().and_then(|definition| {
-            self.leader.resources.packages.get(&function.namespace, definition.spec.package_name())
-        });
-        if package.as_ref().is_some_and(|package| self.leader.package_edits.contains(package)) {
-            return Ok(());
-        }
+        let reference =
+            function.spec.as_ref().ok().map(|definition| &definition.spec.package.package_ref);
+        let packages = &self.leader.resources.packages;
+        let package = reference.and_then(|named| packages.get(&function.namespace, &named.name));
         let outcome = self.judge(function);
         let remark = limits.on_function(&self.leader, function);
         let remark = remark.filter(|remark| !remark.ready || outcome == Some(Ok(())));
@@ -202,7 +200,14 @@ impl Functions {
             });
         wanted.extend(support(&function.status, ignored.as_ref()));
         wanted.extend(package.and_then(|package| package_ready(function, &package)));
-        function.set_conditions::<FunctionSpec>(&self.leader.client, &wanted).await
+        if reference.is_some_and(|named| self.leader.package_edits.awaits(function, named)) {
+            return Ok(());
+        }
+        // Fission's CLI names a version. Our answer to one of its updates could fail the next.
+        let of_cli = reference.is_some_and(|named| !named.resource_version.is_empty());
+        let works = wanted.iter().any(|one| one.type_ == READY && one.status);
+        let generation = function.generation.filter(|_| !(of_cli && works));
+        function.set_conditions_of::<FunctionSpec>(&self.leader.client, &wanted, generation).await
     }
 }
 

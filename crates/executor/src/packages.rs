@@ -1,13 +1,13 @@
 //! How a Function's conditions follow its Package.
 
 use std::{
-    collections::{HashSet, VecDeque},
+    collections::{HashMap, VecDeque},
     sync::Arc,
     time::Duration,
 };
 
 use fission_api::{
-    BuildStatus,
+    BuildStatus, PackageRef,
     conditions::{PACKAGE_READY, Wanted, reasons},
 };
 use ns_lifecycle::{Cache, Listener};
@@ -20,17 +20,20 @@ use tokio::{
 use crate::resources::{Function, Package};
 
 /// `fission function update` reads the Function, edits its Package and then writes the Function. It
-/// fails if we write the Function's status in between, so that waits this long after an edit.
-const SETTLING: Duration = Duration::from_secs(1);
+/// fails if we write the Function's status in between, so that waits for its write, up to this long.
+const SETTLING: Duration = Duration::from_secs(2);
 
 /// A tenant and the name of a Package.
 type Key = (Arc<str>, Arc<str>);
 
 type Deadlines = VecDeque<(Instant, Key)>;
 
+/// The deadline and the version of each Package's last edit.
+type LastEdits = HashMap<Key, (Instant, String)>;
+
 #[derive(Default)]
 struct Edits {
-    recent: Mutex<(Deadlines, HashSet<Key>)>,
+    recent: Mutex<(Deadlines, LastEdits)>,
     added: Notify,
 }
 
@@ -46,18 +49,23 @@ impl RecentEdits {
         let shared = edits.clone();
         let _listener = packages.on_change(move |change| {
             let (Some(old), Some(new)) = (&change.old, &change.new) else { return };
-            let key = (change.namespace.clone(), change.name.clone());
-            let (order, members) = &mut *shared.recent.lock();
-            if old.generation != new.generation && members.insert(key.clone()) {
-                order.push_back((Instant::now() + SETTLING, key));
+            if is_edit(old, new) {
+                let key = (change.namespace.clone(), change.name.clone());
+                let deadline = Instant::now() + SETTLING;
+                let (order, last) = &mut *shared.recent.lock();
+                last.insert(key.clone(), (deadline, new.resource_version.clone()));
+                order.push_back((deadline, key));
                 shared.added.notify_one();
             }
         });
         Self { edits, _listener }
     }
 
-    pub fn contains(&self, package: &Package) -> bool {
-        self.edits.recent.lock().1.contains(&(package.namespace.clone(), package.name.clone()))
+    /// Whether the Function's Package has been edited, and the Function's own update may follow.
+    pub fn awaits(&self, function: &Function, package: &PackageRef) -> bool {
+        let key = (function.namespace.clone(), package.name.as_str().into());
+        let (_, last) = &*self.edits.recent.lock();
+        last.get(&key).is_some_and(|(_, version)| !package.has_seen(version))
     }
 
     /// Waits until an edit has settled, and gives its Package. It is safe to cancel.
@@ -69,12 +77,26 @@ impl RecentEdits {
                 continue;
             };
             sleep_until(at).await;
-            let (order, members) = &mut *self.edits.recent.lock();
+            let (order, last) = &mut *self.edits.recent.lock();
             order.pop_front();
-            members.remove(&key);
-            return key;
+            if last.get(&key).is_some_and(|(deadline, _)| *deadline == at) {
+                last.remove(&key);
+                return key;
+            }
         }
     }
+}
+
+/// Whether its owner has changed the spec or asked for a build. The archive that a build stores is
+/// no edit: holding back its news would only move our write into the owner's next command.
+fn is_edit(old: &Package, new: &Package) -> bool {
+    let [was, is] = [old, new].map(|package| package.status.build_status);
+    let [before, after] = [old, new].map(|package| package.spec.as_ref().ok()?.deployment.as_ref());
+    let delivered = was == Some(BuildStatus::Running) && after.is_some() && after != before;
+    let asked = is == Some(BuildStatus::Pending)
+        && was != is
+        && old.status.conditions == new.status.conditions;
+    asked || (old.generation != new.generation && !delivered)
 }
 
 /// It appears with the first build. While another runs it stays as it is, for the reason above.

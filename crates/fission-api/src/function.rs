@@ -76,6 +76,16 @@ pub struct PackageRef {
     pub resource_version: String,
 }
 
+impl PackageRef {
+    /// Whether it names this version of the Package, or a later one.
+    pub fn has_seen(&self, version: &str) -> bool {
+        // Versions of one kind are whole numbers with no leading zero, and of any length.
+        let own = self.resource_version.as_str();
+        own.bytes().all(|byte| byte.is_ascii_digit())
+            && (own.len(), own) >= (version.len(), version)
+    }
+}
+
 /// How calls reach the function.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]

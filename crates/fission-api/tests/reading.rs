@@ -247,3 +247,13 @@ fn a_misspelt_field_is_noted_by_its_path() {
     assert_eq!(object.unknown_fields, ["poolSize", "runtime.podspec.containers.0.envs"]);
     assert_eq!(object.spec.unwrap().pool_size, 2);
 }
+
+#[test]
+fn versions_of_a_package_compare_as_numbers() {
+    for (own, seen) in [("99", true), ("100", true), ("98", false), ("", false), ("newest", false)]
+    {
+        let reference =
+            fission_api::PackageRef { resource_version: own.into(), ..Default::default() };
+        assert_eq!(reference.has_seen("99"), seen, "{own}");
+    }
+}

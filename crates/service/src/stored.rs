@@ -79,8 +79,17 @@ impl<T> Stored<T> {
         client: &Client,
         wanted: &[Wanted<'_>],
     ) -> anyhow::Result<()> {
-        match conditions::merge(&self.status.conditions, wanted, self.generation, Timestamp::now())
-        {
+        self.set_conditions_of::<S>(client, wanted, self.generation).await
+    }
+
+    /// With no `generation` the conditions name none, so an edit alone calls for no write.
+    pub async fn set_conditions_of<S: Spec>(
+        &self,
+        client: &Client,
+        wanted: &[Wanted<'_>],
+        generation: Option<i64>,
+    ) -> anyhow::Result<()> {
+        match conditions::merge(&self.status.conditions, wanted, generation, Timestamp::now()) {
             Some(conditions) => {
                 self.patch_status::<S>(client, json!({ "conditions": conditions })).await.map(drop)
             }

@@ -1,17 +1,17 @@
 //! Writes to a Package. Each is dropped if the Package has changed, whose event brings another try.
 
 use anyhow::Context;
-use fission_api::{BuildStatus, PackageSpec};
+use fission_api::PackageSpec;
 use jiff::Timestamp;
 use kube::{
-    Api, ResourceExt,
+    Api,
     api::{Patch, PatchParams},
 };
 use loading::build::Artifact;
 use serde_json::json;
 
 use super::Packages;
-use crate::{references, report::Report, resources::Package};
+use crate::{report::Report, resources::Package};
 
 impl Packages {
     /// Writes the status, or else puts back a deployment archive that a tool has cleared, so that
@@ -19,10 +19,7 @@ impl Packages {
     pub(super) async fn write(&self, package: &Package, report: &Report) -> anyhow::Result<()> {
         if let Some(status) = report.patch(package, Timestamp::now()) {
             let written = package.patch_status::<PackageSpec>(&self.client, status).await?;
-            let settled = matches!(report.status, BuildStatus::Succeeded | BuildStatus::None);
-            if let Some(written) = written.filter(|new| settled && references::is_managed(new)) {
-                self.own_writes.note(package, written.resource_version().unwrap_or_default());
-            }
+            written.inspect(|written| self.own_writes.note(package, written));
             return Ok(());
         }
         let cleared = package.spec.as_ref().is_ok_and(|archives| archives.deployment.is_none());
@@ -45,7 +42,9 @@ impl Packages {
         match api.patch(&package.name, &PatchParams::default(), &Patch::Merge(patch)).await {
             Err(kube::Error::Api(refusal)) if matches!(refusal.code, 404 | 409) => Ok(()),
             result => {
-                result.map(drop).with_context(|| format!("cannot write Package {}", package.name))
+                let what = || format!("cannot write Package {}", package.name);
+                self.own_writes.note(package, &result.with_context(what)?);
+                Ok(())
             }
         }
     }

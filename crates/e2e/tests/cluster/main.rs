@@ -10,6 +10,7 @@ mod basics {
     mod build_queue;
     mod builds;
     mod callers;
+    mod cli_writes;
     mod drift;
     mod fence;
     mod hosts;

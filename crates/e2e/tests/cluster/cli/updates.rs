@@ -17,6 +17,7 @@ async fn updates_in_a_row_do_not_conflict() -> Result<()> {
     cli.environment("").await?;
     cli.write("code", "first")?;
     cli.run("fn create --name f --env e --code code").await?;
+    cli.run("fn wait --name f --for condition=Ready").await?;
 
     for round in 0..scaled(20, 200) {
         let code = format!("round {round}");
@@ -50,6 +51,7 @@ async fn updates_that_mend_a_function_do_not_conflict() -> Result<()> {
         let name = format!("load-{round}");
         cli.run(&format!("fn create --name {name} --env e --code bad")).await?;
         cli.fails(&format!("fn test --name {name}"), "failed in").await?;
+        cli.run(&format!("fn wait --name {name} --for condition=Ready=False")).await?;
         cli.run(&format!("fn update --name {name} --code good")).await?;
         cli.serves(&name, "loaded").await?;
 
@@ -58,7 +60,7 @@ async fn updates_that_mend_a_function_do_not_conflict() -> Result<()> {
         {
             let name = format!("{mend}-{round}");
             cli.run(&format!("fn create --name {name} --env e --src bad.zip")).await?;
-            cli.built(&cli.package_of(&name).await?, "failed").await?;
+            cli.run(&format!("fn wait --name {name} --for condition=PackageReady=False")).await?;
             cli.run(&format!("fn update --name {name} {flag}")).await?;
             tenant.reports(FUNCTION, &name, true, "Available").await?;
             cli.serves(&name, code).await?;
