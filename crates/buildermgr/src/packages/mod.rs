@@ -200,7 +200,9 @@ impl NamespaceSubscriber for Packages {
         }
         // One Package's trouble must not hold up the others.
         let jobs = running.iter().map(|(package, build)| build.record.job_name(package)).collect();
-        let mut outcome = self.delete_jobs_but(tenant, &jobs).await;
+        // This goes first, since the next `spec apply` may have begun.
+        let mut outcome = self.carry_versions_over(tenant).await;
+        outcome = outcome.and(self.delete_jobs_but(tenant, &jobs).await);
         let admitted = self.admit(tenant, running.len(), waiting);
         for (package, build) in running {
             outcome = outcome.and(self.follow(package, build).await);
@@ -209,7 +211,7 @@ impl NamespaceSubscriber for Packages {
             outcome = outcome.and(self.write(package, &report).await);
         }
         self.own_writes.retain(tenant, &packages);
-        outcome.and(self.carry_versions_over(tenant).await)
+        outcome
     }
 
     /// Packages and their status are the tenant's own. A build starts again if the tenant returns.

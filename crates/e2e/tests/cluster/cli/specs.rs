@@ -1,17 +1,19 @@
 use anyhow::{Result, ensure};
 use e2e::api::{ENV, FUNCTION, PACKAGE, TIMER, TRIGGER};
-use e2e::{Call, Cluster, scaled};
+use e2e::{Call, Cluster, eventually, scaled};
 
 use super::{BUILD_SCRIPT, Cli, Program, SHELL_BUILDER, large_text};
 
 const UNCHANGED: &str = "Everything up to date.";
 
-/// Applies a change, and finds nothing left to apply, both at once and when the code serves.
+/// Applies a change, and finds nothing left to apply once the code serves.
 async fn applies_once(cli: &Cli<'_>, code: &str) -> Result<()> {
     let output = cli.run("spec apply --wait").await?;
     ensure!(!output.contains(UNCHANGED), "{output}");
-    cli.prints("spec apply", UNCHANGED).await?;
     cli.serves("f", code).await?;
+    // A dry run changes nothing, so only Fissile can make it come out clean.
+    let settled = async || cli.prints("spec apply --dry-run", UNCHANGED).await;
+    eventually("the project to be up to date", settled).await?;
     cli.prints("spec apply", UNCHANGED).await
 }
 
@@ -68,6 +70,8 @@ async fn a_project_of_sources_is_built_and_applied_once() -> Result<()> {
     }
 
     cli.write("build.sh", "echo no such word; exit 1")?;
+    cli.run("spec apply").await?;
+    cli.built(&cli.package_of("f").await?, "failed").await?;
     cli.fails("spec apply --wait", "no such word").await?;
     cli.write("build.sh", BUILD_SCRIPT)?;
     cli.write("code", "mended")?;
