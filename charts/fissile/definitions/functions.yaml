@@ -109,16 +109,20 @@ spec:
                   properties:
                     name:
                       description: The object's name.
-                      nullable: true
                       type: string
                     namespace:
                       description: Empty, or the namespace of the object that refers to it.
                       nullable: true
                       type: string
+                  required:
+                  - name
                   type: object
                   x-kubernetes-preserve-unknown-fields: true
                 nullable: true
                 type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
               environment:
                 description: The Environment to run in.
                 nullable: true
@@ -200,16 +204,20 @@ spec:
                   properties:
                     name:
                       description: The object's name.
-                      nullable: true
                       type: string
                     namespace:
                       description: Empty, or the namespace of the object that refers to it.
                       nullable: true
                       type: string
+                  required:
+                  - name
                   type: object
                   x-kubernetes-preserve-unknown-fields: true
                 nullable: true
                 type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
               streaming:
                 description: If present, even empty, responses are long-lived streams.
                 nullable: true

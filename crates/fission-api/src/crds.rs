@@ -125,7 +125,19 @@ fn crd<S: Spec + JsonSchema>(short: &[&str], columns: &[[&str; 3]], status: Valu
         AGE,
     ];
     let columns = [columns, &common].concat();
-    definition([S::KIND, S::PLURAL], short, &columns, schema_of::<S>(), status)
+    let mut spec = schema_of::<S>();
+    for field in ["secrets", "configmaps"] {
+        spec["properties"].get_mut(field).into_iter().for_each(merge_by_name);
+    }
+    definition([S::KIND, S::PLURAL], short, &columns, spec, status)
+}
+
+/// Lets several tools each apply their own entries of a list, as Fission's CRD does.
+fn merge_by_name(list: &mut Value) {
+    list["x-kubernetes-list-type"] = "map".into();
+    list["x-kubernetes-list-map-keys"] = json!(["name"]);
+    list["items"]["required"] = json!(["name"]);
+    list["items"]["properties"]["name"].as_object_mut().unwrap().remove("nullable");
 }
 
 /// A kind that Fission's CLI lists, and so cannot work without, and that nothing here runs.

@@ -21,6 +21,7 @@ mod basics {
     mod pods;
     mod proxying;
     mod routes;
+    mod server_side_apply;
     mod status;
     mod storage;
     mod storage_backends;
