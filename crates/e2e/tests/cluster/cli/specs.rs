@@ -1,6 +1,6 @@
 use anyhow::{Result, ensure};
 use e2e::api::{ENV, FUNCTION, PACKAGE, TIMER, TRIGGER};
-use e2e::{Call, Cluster, eventually, scaled};
+use e2e::{Call, Cluster, eventually, scaled, zip};
 
 use super::{BUILD_SCRIPT, Cli, Program, SHELL_BUILDER, large_text};
 
@@ -57,23 +57,25 @@ async fn a_project_of_sources_is_built_and_applied_once() -> Result<()> {
     let cluster = Cluster::shared().await?;
     let tenant = cluster.tenant("cli-spec-source").await?;
     let cli = program.within(&tenant)?;
-    cli.write("build.sh", BUILD_SCRIPT)?;
-    cli.write("code", "")?;
+    // The CLI zips loose files in a random order, and so sees a change of its own making.
+    let source = |script: &str, code: &str| {
+        cli.write("source.zip", zip(&[("build.sh", script), ("code", code)])?)
+    };
+    source(BUILD_SCRIPT, "")?;
     cli.run("spec init --name project").await?;
     cli.environment(&format!("--spec {SHELL_BUILDER}")).await?;
-    cli.run("fn create --spec --name f --env e --src build.sh --src code").await?;
+    cli.run("fn create --spec --name f --env e --src source.zip").await?;
 
     let rounds = (0..scaled(2, 10)).map(|round| format!("round {round}"));
     for code in rounds.chain([large_text(5)]) {
-        cli.write("code", &code)?;
+        source(BUILD_SCRIPT, &code)?;
         applies_once(&cli, &format!("code={code}")).await?;
     }
 
-    cli.write("build.sh", "echo no such word; exit 1")?;
+    source("echo no such word; exit 1", "")?;
     cli.run("spec apply").await?;
     cli.built(&cli.package_of("f").await?, "failed").await?;
     cli.fails("spec apply --wait", "no such word").await?;
-    cli.write("build.sh", BUILD_SCRIPT)?;
-    cli.write("code", "mended")?;
+    source(BUILD_SCRIPT, "mended")?;
     applies_once(&cli, "code=mended").await
 }
