@@ -69,7 +69,7 @@ async fn b2_a_package_says_at_once_what_keeps_it_from_being_built() -> Result<()
     ensure!(tenant.failed_build("f", "InvalidSpec").await?.contains("no shell"));
 
     tenant
-        .builder(json!({"image": "localhost/absent:1", "container": {"imagePullPolicy": "Never"}}))
+        .builder(json!({"image": "localhost/absent:1", "container": {"name": "builder", "imagePullPolicy": "Never"}}))
         .await?;
     tenant.reports(PACKAGE, "f", false, "ImagePullFailed").await?;
 

@@ -24,7 +24,8 @@ async fn write_package(tenant: &Namespace<'_>, metadata: &Value, code: &str) -> 
 async fn create_function(tenant: &Namespace<'_>, metadata: &Value, version: Value) -> Result<()> {
     let environment = json!({"name": ENVIRONMENT, "namespace": tenant.name});
     let reference = json!({"name": "f", "namespace": tenant.name, "resourceversion": version});
-    let spec = json!({"environment": environment, "package": {"packageref": reference}});
+    let package = json!({"packageref": reference});
+    let spec = json!({"environment": environment, "package": package, "InvokeStrategy": {}});
     tenant.apply(FUNCTION, "f", json!({"metadata": metadata, "spec": spec})).await.map(drop)
 }
 

@@ -30,7 +30,10 @@ async fn a_project_of_ready_code_is_applied_once_and_destroyed() -> Result<()> {
     cli.environment("--spec").await?;
     cli.run("fn create --spec --name f --env e --code code").await?;
     cli.run(&format!("route create --spec --name r --function f --url {path}")).await?;
-    cli.run("timer create --spec --name t --function f --cron '@every 1000h'").await?;
+    // Fission's own CRD fills in these two, which the CLI would take for a change.
+    let defaults = "--method POST --subpath /";
+    cli.run(&format!("timer create --spec --name t --function f --cron '@every 1000h' {defaults}"))
+        .await?;
 
     applies_once(&cli, "first").await?;
     cluster.routers_answer(|| Call::get(cluster.router, &path), 200).await?;
