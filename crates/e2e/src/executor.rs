@@ -64,7 +64,7 @@ impl Function<'_> {
             });
             self = self.spec(json!({
                 "environment": {"namespace": ""},
-                "package": {},
+                "package": {"packageref": {"namespace": ""}},
                 "podspec": {"containers": [container]},
                 // An ending pod waits this long.
                 "functionTimeout": 5,

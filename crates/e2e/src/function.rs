@@ -86,7 +86,7 @@ impl Function<'_> {
     pub async fn apply(self) -> Result<Self> {
         let archive = self.archive.clone().unwrap_or_else(|| literal(self.code.as_bytes()));
         let package = json!({"environment": self.spec["environment"], "deployment": archive});
-        if self.spec["package"].get("packageref").is_some() && !self.keeps_package {
+        if self.spec["package"]["packageref"]["name"].is_string() && !self.keeps_package {
             self.namespace.apply(PACKAGE, &self.name, json!({"spec": package})).await?;
         }
         self.namespace.apply(FUNCTION, &self.name, json!({"spec": self.spec})).await?;

@@ -61,6 +61,11 @@ pub fn scaled<T>(quick: T, full: T) -> T {
     if std::env::var("FULL_SIZE").is_ok_and(|value| value == "1") { full } else { quick }
 }
 
+/// Whether Fission's own CRDs are installed, which refuse some things before Fissile can.
+pub fn on_fissions_crds() -> bool {
+    std::env::var_os("FISSION_CRDS").is_some_and(|folder| !folder.is_empty())
+}
+
 /// Like `assert_eq!`, but returns the error, so that it works inside [`eventually`].
 #[macro_export]
 macro_rules! ensure_eq {

@@ -19,14 +19,10 @@ fn case(kind: Kind, spec: Value, field: impl Into<String>) -> Case {
     Case { kind, spec, field: field.into() }
 }
 
-fn is_on_fissions_crds() -> bool {
-    std::env::var_os("FISSION_CRDS").is_some()
-}
-
 /// Fission's CRDs refuse some of these themselves, in their own words.
 fn is_refused_by_fissions_crd(error: &anyhow::Error) -> bool {
     let error = error.to_string();
-    is_on_fissions_crds()
+    e2e::on_fissions_crds()
         && (error.contains("FieldValueInvalid") || error.contains("FieldValueForbidden"))
 }
 
@@ -208,7 +204,7 @@ async fn n6_n7_an_unsafe_overlay_is_refused_in_every_place() -> Result<()> {
     let tenant = refused_twice(&cluster, cases).await?;
 
     // What is harmless passes both, and so does a null, where the CRD takes one.
-    let none = if is_on_fissions_crds() { json!([]) } else { Value::Null };
+    let none = if e2e::on_fissions_crds() { json!([]) } else { Value::Null };
     let context = json!({"privileged": false, "capabilities": {"add": ["NET_BIND_SERVICE"]}});
     let main = json!({
         "name": "fine", "securityContext": context, "volumeMounts": none,

@@ -148,12 +148,16 @@ async fn an_unsafe_overlay_is_refused_by_name_and_makes_no_deployment() -> Resul
     tenant.limit_pods(0).await?;
     let privileged =
         json!({"name": "init", "image": RUNTIME_IMAGE, "securityContext": {"privileged": true}});
-    let cases = [
+    let mut cases = vec![
         ("hostNetwork", json!(true), "hostNetwork"),
         ("serviceAccountName", json!("default"), "serviceAccountName"),
         ("volumes", json!([{"name": "node", "hostPath": {"path": "/absent"}}]), "hostPath"),
         ("initContainers", json!([privileged]), "privileged"),
     ];
+    if e2e::on_fissions_crds() {
+        // Fission's own CRDs refuse to store the first two.
+        cases.drain(..2);
+    }
 
     for (index, (field, value, _)) in cases.clone().into_iter().enumerate() {
         let name = format!("unsafe-{index}");

@@ -57,7 +57,8 @@ impl Reader<'_> {
 
 test_on!(f2_a_rotated_secret_or_config_map_rolls_only_its_users: poolmgr, newdeploy, container);
 async fn f2_a_rotated_secret_or_config_map_rolls_only_its_users(executor: Executor) -> Result<()> {
-    let cluster = Cluster::shared().await?;
+    // The new value is due within 10 s, and other tests' pods would delay the start of its pod.
+    let cluster = Cluster::exclusive().await?;
     let tenant = cluster.tenant("f2").await?;
     let store = async |kind: Kind, name: &str, value: &str| {
         let field = if kind.name == SECRET.name { "stringData" } else { "data" };
