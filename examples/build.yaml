@@ -1,4 +1,5 @@
 # A function that is built from source, served at /squares:  kubectl apply -n NAMESPACE -f examples/build.yaml
+# Wait for the build:  kubectl wait -n NAMESPACE --for=condition=Ready package/squares
 apiVersion: fission.io/v1
 kind: Environment
 metadata:

@@ -43,7 +43,7 @@ impl NamespaceSubscriber for Environments {
                     type_: BUILDER_READY,
                     status: true,
                     reason: reasons::AVAILABLE,
-                    message: "Packages can be built in it",
+                    message: "spec.builder is valid",
                 },
                 Ok(None) if environment.status.condition(BUILDER_READY).is_none() => continue,
                 Ok(None) => none.condition(BUILDER_READY),
