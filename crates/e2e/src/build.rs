@@ -1,10 +1,15 @@
 //! Source Packages, built by a shell script in busybox.
 
+use std::time::Duration;
+
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
 use crate::api::{JOB, PACKAGE, condition, set_fields, text};
-use crate::{Audit, ENVIRONMENT, Function, Namespace, Pod, eventually, literal, zip};
+use crate::{Audit, ENVIRONMENT, Function, Namespace, Pod, eventually, literal, within, zip};
+
+/// After an outage of the API server, the Job controller may take over a minute to see a pod go.
+const NEW_POD: Duration = Duration::from_secs(240);
 
 pub const BUILDER_IMAGE: &str = "localhost/busybox:1";
 /// A build script that runs until it is stopped.
@@ -54,7 +59,7 @@ impl Namespace<'_> {
 
     /// Waits until the Package's build command runs in another pod than `old`, and gives that pod.
     pub async fn building(&self, name: &str, old: Option<&Pod>) -> Result<Pod> {
-        eventually(&format!("the build command of {name} to run"), async || {
+        within(NEW_POD, &format!("the build command of {name} to run"), async || {
             let pods = self.cluster.api.list(crate::api::POD, "fissile.io/part=builds").await?;
             let package = self.get(PACKAGE, name).await?;
             let message = text(&condition(&package, "Ready")["message"]);

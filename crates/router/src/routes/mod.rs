@@ -34,7 +34,8 @@ const MANY_OBJECTS: usize = 200;
 /// After an update, a tenant rests this many times as long as it took. Its edits pile up meanwhile,
 /// so a flood of them takes a bounded share of one core.
 const REST_FACTOR: u32 = 9;
-const LONGEST_REST: Duration = Duration::from_millis(500);
+/// A new function comes as two edits, and must serve within a second.
+const LONGEST_REST: Duration = Duration::from_millis(100);
 
 /// A Function, ready to be called.
 pub struct Callee {
