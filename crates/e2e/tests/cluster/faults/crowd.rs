@@ -1,6 +1,7 @@
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
+use e2e::api::{FUNCTION, PACKAGE, TRIGGER, condition};
 use e2e::{Cluster, scaled, within};
 use futures::{StreamExt, TryStreamExt, stream};
 
@@ -13,8 +14,18 @@ async fn f7_one_more_function_among_many_serves_within_a_second() -> Result<()> 
     let names = (0..scaled(50, 1000)).map(|number| format!("f{number}"));
     let applying = stream::iter(names).map(|name| tenant.function(&name).apply());
     let crowd: Vec<_> = applying.buffered(8).try_collect().await?;
+    // Statuses are written in no fixed order, so the crowd has settled only when all are.
+    within(Duration::from_secs(180), "the crowd to be ready", async || {
+        for kind in [FUNCTION, PACKAGE, TRIGGER] {
+            let all = tenant.list(kind, "").await?;
+            let unready =
+                all.iter().filter(|one| condition(one, "Ready")["status"] != "True").count();
+            ensure!(unready == 0, "{unready} {}s are not", kind.name);
+        }
+        Ok(())
+    })
+    .await?;
     for function in crowd.iter().rev().take(8) {
-        tenant.reports(e2e::api::FUNCTION, &function.name, true, "Available").await?;
         function.routed().await?;
     }
     tenant.warm_pods(1).await?;
