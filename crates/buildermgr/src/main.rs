@@ -7,7 +7,9 @@
 mod builder;
 mod environments;
 mod evidence;
+mod finalizers;
 mod job;
+mod metrics;
 mod packages;
 mod plan;
 mod progress;
@@ -31,6 +33,7 @@ fn main() -> ExitCode {
         let lead = async |term: Term| {
             let _accounts = resources.accounts.subscribe(&server, &term.client);
             let _environments = environments::subscribe(&server, &term.client, &resources);
+            let _finalizers = finalizers::subscribe(&server, &term.client, &resources);
             let packages = packages::subscribe(&server, &term.client, &resources);
             let _leading = term.announce();
             packages.await

@@ -13,7 +13,7 @@ use crate::{
     resources::{Archives, Package, Source},
 };
 
-pub const CONDITION: &str = "BuildRecorded";
+pub const CONDITION: &str = fission_api::conditions::BUILD_RECORDED;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Record {

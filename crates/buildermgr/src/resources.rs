@@ -17,6 +17,7 @@ use crate::{
     references::PackageUse,
     settings::BuildSettings,
 };
+use crate::{finalizers::Held, metrics::Metrics};
 
 const OWN_ACCOUNT: &str = "fissile-buildermgr";
 const TIMEOUT_ANNOTATION: &str = "fissile.io/build-timeout-seconds";
@@ -75,15 +76,23 @@ impl Archives {
     }
 }
 
+/// Most Functions are of no concern here, and have neither.
+#[derive(Debug, PartialEq)]
+pub struct Function {
+    pub used: Option<Box<PackageUse>>,
+    pub held: Option<Box<Held>>,
+}
+
 pub struct Resources {
     pub environments: Cache<Environment>,
     pub packages: Cache<Package>,
-    pub functions: Cache<Option<Box<PackageUse>>>,
+    pub functions: Cache<Function>,
     pub jobs: Cache<BuildJob>,
     pub pods: Cache<BuildPod>,
     pub accounts: Accounts,
     pub template: JobTemplate,
     pub parallel_builds: usize,
+    pub metrics: Metrics,
 }
 
 impl Resources {
@@ -103,7 +112,11 @@ impl Resources {
         Self {
             environments: watches.watch(None, |environment| Stored::of(environment, Builder::of)),
             packages: watches.watch(None, |package| Stored::of(package, Archives::of)),
-            functions: watches.watch(None, PackageUse::of),
+            functions: watches.watch(None, |function| Function {
+                held: Held::of(&function),
+                used: PackageUse::of(function),
+            }),
+            metrics: Metrics::new(server),
             jobs: watches.watch(Some(&ours), |job: Job| BuildJob::of(&job)),
             pods: watches.watch(Some(&ours), |pod: Pod| BuildPod::of(&pod)),
             accounts: Accounts::watch(

@@ -13,7 +13,7 @@ use std::{
 
 use async_trait::async_trait;
 use fission_api::{
-    EnvironmentSpec, ExecutorType, FunctionSpec, FunctionsPerContainer, Status,
+    EnvironmentSpec, ExecutorType, FunctionSpec, Status,
     conditions::{READY, Wanted, reasons},
 };
 use futures::future::try_join_all;
@@ -76,37 +76,9 @@ fn support<'a>(status: &Status, ignored: Option<&'a Fault>) -> Option<Wanted<'a>
 }
 
 /// Names the fields that are set and have no effect.
-fn ignored(fields: &[(&str, bool)], unknown: &[String]) -> Option<Fault> {
-    let names: Vec<_> = fields
-        .iter()
-        .filter(|(_, ignored)| *ignored)
-        .map(|(field, _)| format!("spec.{field}"))
-        .chain(unknown.iter().map(|field| format!("spec.{field} (unknown)")))
-        .collect();
-    (!names.is_empty()).then(|| {
-        Fault::new(
-            reasons::NOT_SUPPORTED,
-            format_args!("these fields have no effect here: {}", names.join(", ")),
-        )
-    })
-}
-
-fn ignored_in_environment(spec: &EnvironmentSpec, unknown: &[String]) -> Option<Fault> {
-    let asks_to_share = spec.allowed_functions_per_container == FunctionsPerContainer::Infinite;
-    ignored(&[("allowedFunctionsPerContainer", asks_to_share && !spec.is_shared())], unknown)
-}
-
-fn ignored_in_function(spec: &FunctionSpec, unknown: &[String]) -> Option<Fault> {
-    let executor = spec.executor_type();
-    let pooled = executor == ExecutorType::Poolmgr;
-    let fields = [
-        ("tool", spec.tool.is_some()),
-        ("resources", spec.resources.is_some() && pooled),
-        ("podspec", spec.podspec.is_some() && executor != ExecutorType::Container),
-        ("onceOnly", spec.once_only && !pooled),
-        ("retainPods", spec.retain_pods() > 0 && !pooled),
-    ];
-    ignored(&fields, unknown)
+fn ignored(fields: Vec<&str>, unknown: &[String]) -> Option<Fault> {
+    let message = fission_api::describe_ignored(&fields, unknown)?;
+    Some(Fault::new(reasons::NOT_SUPPORTED, message))
 }
 
 impl Functions {
@@ -126,10 +98,9 @@ impl Functions {
             .or_else(|| pool.deployment.as_ref()?.problem.clone())
             .or_else(|| resources.pool_of(environment).iter().find_map(|pod| pod.problem.clone()));
         let outcome = fault.map_or(Ok(()), Err);
-        let ignored =
-            environment.spec.as_ref().ok().and_then(|runtime| {
-                ignored_in_environment(&runtime.spec, &environment.unknown_fields)
-            });
+        let ignored = environment.spec.as_ref().ok().and_then(|runtime| {
+            ignored(runtime.spec.ignored_fields(), &environment.unknown_fields)
+        });
         let ignored = ignored.or_else(|| {
             let cause = environment.spec.as_ref().ok()?.sleep_after?.err()?;
             let message =
@@ -194,10 +165,9 @@ impl Functions {
         let remark = remark.filter(|remark| !remark.ready || outcome == Some(Ok(())));
         let plain = outcome.as_ref().map(|outcome| ready(outcome, "it can be called"));
         let mut wanted = Vec::from_iter(remark.as_ref().map(Remark::condition).or(plain));
-        let ignored =
-            function.spec.as_ref().ok().and_then(|definition| {
-                ignored_in_function(&definition.spec, &function.unknown_fields)
-            });
+        let ignored = function.spec.as_ref().ok().and_then(|definition| {
+            ignored(definition.spec.ignored_fields(), &function.unknown_fields)
+        });
         wanted.extend(support(&function.status, ignored.as_ref()));
         wanted.extend(package.and_then(|package| package_ready(function, &package)));
         if reference.is_some_and(|named| self.leader.package_edits.awaits(function, named)) {

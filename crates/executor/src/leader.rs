@@ -7,6 +7,7 @@ use kube::Client;
 use service::{Server, Term};
 use tokio_util::task::AbortOnDropHandle;
 
+use crate::metrics;
 use crate::{
     conditions,
     configs::Configs,
@@ -40,7 +41,11 @@ pub async fn lead(
     slots: &SlotsService,
     term: Term,
 ) -> anyhow::Result<()> {
-    let client = fairness::writing_in_turn(term.client.clone(), server.placement.clone());
+    let client = fairness::writing_in_turn(
+        term.client.clone(),
+        server.placement.clone(),
+        resources.metrics.queue("writes"),
+    );
     let mut policies = server.policies.changes();
     let leader = Arc::new(Leader {
         client: client.clone(),
@@ -49,13 +54,15 @@ pub async fn lead(
         outcomes: Outcomes::default(),
         package_edits: RecentEdits::follow(&resources.packages),
         reservations: Reservations::follow(&resources.pods),
-        starts: FairQueue::new(fairness::STARTS),
+        starts: FairQueue::new(fairness::STARTS, resources.metrics.queue("starts")),
         sleep: Sleep::begin_term(),
     });
     let (dispatcher, dispatch) = Dispatcher::new(server, leader.clone(), term.number);
     let _accounts = resources.accounts.subscribe(server, &client);
     let executors = executors::subscribe_all(server, &leader);
     let functions = conditions::subscribe(server, &leader, dispatch.clone());
+    let _usage = metrics::subscribe(server, resources);
+    let _timing = tenant_ready::timing::follow(server, resources.metrics.onboarding.clone());
     let _streams = slots.accept(dispatch.clone());
     let _leading = term.announce();
 

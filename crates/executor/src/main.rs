@@ -18,6 +18,7 @@ mod executors;
 mod fairness;
 mod jobs;
 mod leader;
+mod metrics;
 mod network_policy;
 mod outcomes;
 mod packages;

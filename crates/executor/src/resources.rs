@@ -2,14 +2,15 @@
 
 use std::{sync::Arc, time::Duration};
 
-use fission_api::{EnvironmentSpec, ExecutorType, FunctionSpec, Invalid};
+use fission_api::{EnvironmentSpec, ExecutorType, FunctionSpec};
 use k8s_openapi::{
     api::{apps::v1::Deployment, autoscaling::v2::HorizontalPodAutoscaler, core::v1::Service},
     apimachinery::pkg::apis::meta::v1::ObjectMeta,
 };
 use loading::Signer;
-use ns_lifecycle::{Cache, NamespaceName, Placement, Scope};
-use prometheus_client::metrics::counter::Counter;
+use ns_lifecycle::{Cache, Placement, Scope};
+
+use service::policy::Limit;
 use service::{Fault, Server, Stored, policy::Policies};
 use slots::FunctionKey;
 use workload::{
@@ -17,10 +18,10 @@ use workload::{
     PackageSummary, digest, marks, object_name, safety, template::Templates,
 };
 
+use crate::metrics::Metrics;
 use crate::sleep::parse_period;
 
 const OWN_ACCOUNT: &str = "fissile-executor";
-const LONGEST_LABEL_VALUE: usize = 63;
 
 #[derive(Debug, PartialEq)]
 pub struct Runtime {
@@ -67,8 +68,7 @@ pub struct Resources {
     pub placement: Arc<Placement>,
     pub templates: Arc<Templates>,
     pub signer: Signer,
-    pub cold_starts: Counter,
-    pub cold_start_errors: Counter,
+    pub metrics: Metrics,
 }
 
 impl Resources {
@@ -81,8 +81,7 @@ impl Resources {
             Grant { role: "config-reader", to: Some(itself), beside_pods: false },
         ];
         let shared = templates.clone();
-        let counter = |name, help| server.metrics.add(name, help, Counter::default());
-        Self {
+        let resources = Self {
             environments: watches.watch(None, move |environment: fission_api::Environment| {
                 Stored::of(environment, |spec, namespace, metadata| {
                     runtime(&shared, spec, namespace, metadata)
@@ -103,12 +102,19 @@ impl Resources {
             ),
             policies: server.policies.clone(),
             placement: server.placement.clone(),
-            cold_starts: counter("fission_function_cold_starts", "Functions loaded into a pod."),
-            cold_start_errors: counter("fission_function_cold_start_errors", "Loads that failed."),
+            metrics: Metrics::new(server),
             install,
             templates,
             signer,
-        }
+        };
+        let (functions, pods) = (resources.functions.clone(), resources.pods.clone());
+        let placement = server.placement.clone();
+        server.usage.add("functions", move |tenant| functions.count(tenant));
+        server.usage.add_limited(Limit::Pods, move |tenant| {
+            let pods = pods.list(placement.function_namespace(tenant));
+            pods.iter().filter(|pod| !pod.terminating).count()
+        });
+        resources
     }
 
     /// Waits until all that is read for a tenant has been listed.
@@ -181,15 +187,9 @@ fn runtime(
     namespace: &str,
     metadata: &ObjectMeta,
 ) -> Result<Runtime, Fault> {
-    spec.validate(namespace)?;
     let name = metadata.name.as_deref().unwrap_or_default();
-    if name.parse::<NamespaceName>().is_err() {
-        return Err(
-            Invalid::new("metadata.name", "must be at most 63 characters, with no dot").into()
-        );
-    }
+    safety::admit_environment(namespace, name, &spec)?;
     let overlays = &spec.runtime;
-    safety::check_environment(&spec)?;
     let mut inherited = Inherited::from(metadata);
     if spec.allow_access_to_external_network {
         inherited.annotations.insert("sidecar.istio.io/inject".to_owned(), "false".to_owned());
@@ -222,10 +222,6 @@ fn definition(
     namespace: &str,
     metadata: &ObjectMeta,
 ) -> Result<Definition, Fault> {
-    spec.validate(namespace)?;
-    if metadata.name.as_ref().is_some_and(|name| name.len() > LONGEST_LABEL_VALUE) {
-        return Err(Invalid::new("metadata.name", "must be at most 63 characters").into());
-    }
-    spec.podspec.iter().try_for_each(|pod| safety::check_pod("spec.podspec", pod))?;
+    safety::admit_function(namespace, metadata.name.as_deref().unwrap_or_default(), &spec)?;
     Ok(Definition { spec, inherited: Inherited::from(metadata) })
 }

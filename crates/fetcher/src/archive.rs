@@ -37,7 +37,7 @@ pub(crate) fn sha256_hex(file: &File) -> io::Result<String> {
         let length = chunk.len();
         reader.consume(length);
     }
-    Ok(hash.finish().as_ref().iter().map(|byte| format!("{byte:02x}")).collect())
+    Ok(loading::hex(hash.finish()))
 }
 
 /// Consumes `archive`. `code_path` appears whole or not at all: a folder for a zip, else a file.

@@ -31,10 +31,12 @@ impl Loader {
         self.admission.has_loaded()
     }
 
-    pub(crate) async fn load(&self, load: &Load) -> Result<(), Failure> {
+    /// Gives the time that it took to put the files in place.
+    pub(crate) async fn load(&self, load: &Load) -> Result<Duration, Failure> {
         check_names(load)?;
         let time_limit = load.time_limit.min(MAX_TIME_LIMIT);
-        let deadline = Instant::now() + time_limit;
+        let began = Instant::now();
+        let deadline = began + time_limit;
         let environment =
             EnvironmentSpec { version: load.environment_version.into(), ..Default::default() };
         let uid = &load.function.uid;
@@ -50,9 +52,10 @@ impl Loader {
             let message = format!("the function's files were not in place within {time_limit:?}");
             Failure::new(Reason::TimedOut, message)
         })??;
+        let fetch_time = began.elapsed();
         runtime::specialize(self.settings.runtime, load, &code_path, deadline).await?;
         self.admission.record_success(&turn);
-        Ok(())
+        Ok(fetch_time)
     }
 
     async fn fetch_all(&self, load: &Load, code_path: &Path, turn: &Turn) -> Result<(), Failure> {

@@ -102,7 +102,12 @@ async fn route(request: Request<Incoming>, state: &State) -> Response<Full<Bytes
         (&Method::GET, path) if WEBSOCKET_ROUTES.contains(&path) => respond(StatusCode::OK, ""),
         // Boxed, so that a probe does not allocate a load's state.
         (&Method::POST, loading::ROUTE) => match Box::pin(load(request, loader)).await {
-            Ok(()) => respond(StatusCode::OK, ""),
+            Ok(fetch_time) => {
+                let micros = u64::try_from(fetch_time.as_micros()).unwrap_or(u64::MAX);
+                let mut response = respond(StatusCode::OK, "");
+                response.headers_mut().insert(loading::FETCH_TIME_HEADER, micros.into());
+                response
+            }
             Err(failure) => failure_response(&failure),
         },
         (
@@ -124,15 +129,16 @@ async fn drain(State { loader, drains }: &State) -> Response<Full<Bytes>> {
     respond(StatusCode::OK, "")
 }
 
-async fn load(request: Request<Incoming>, loader: &Loader) -> Result<(), Failure> {
+async fn load(request: Request<Incoming>, loader: &Loader) -> Result<Duration, Failure> {
     let body = signed_body(request, loader.settings()).await?;
     let load: Load = serde_json::from_slice(&body)
         .map_err(|error| Failure::new(Reason::InvalidRequest, error))?;
-    let (function, started) = (&load.function.name, Instant::now());
+    let (tenant, function) = (&load.function.namespace, &load.function.name);
+    let started = Instant::now();
     let outcome = loader.load(&load).await;
     match &outcome {
-        Ok(()) => tracing::info!(function, took = ?started.elapsed(), "loaded"),
-        Err(failure) => tracing::warn!(function, %failure, "not loaded"),
+        Ok(_) => tracing::info!(tenant, function, took = ?started.elapsed(), "loaded"),
+        Err(failure) => tracing::warn!(tenant, function, %failure, "not loaded"),
     }
     outcome
 }

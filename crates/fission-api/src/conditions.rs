@@ -8,6 +8,8 @@ pub const READY: &str = "Ready";
 pub const PACKAGE_READY: &str = "PackageReady";
 /// On a Package.
 pub const BUILD_SUCCEEDED: &str = "BuildSucceeded";
+/// On a Package. Its message is what the buildermgr remembers of the latest build.
+pub const BUILD_RECORDED: &str = "BuildRecorded";
 /// On an HTTPTrigger.
 pub const ROUTE_ADMITTED: &str = "RouteAdmitted";
 /// On a TimeTrigger.
@@ -18,6 +20,9 @@ pub mod reasons {
     pub const INVALID_SPEC: &str = "InvalidSpec";
     /// For any kind: the spec asks for something that Fissile does not do.
     pub const NOT_SUPPORTED: &str = "NotSupported";
+
+    /// For any kind that a suspension stops.
+    pub const TENANT_SUSPENDED: &str = "TenantSuspended";
 
     pub const AVAILABLE: &str = "Available";
     pub const ENVIRONMENT_NOT_FOUND: &str = "EnvironmentNotFound";

@@ -14,6 +14,7 @@ mod environment;
 mod exposure;
 mod function;
 mod http_trigger;
+mod ignored;
 mod invalid;
 pub mod labels;
 mod lenient;
@@ -29,6 +30,7 @@ pub use function::{
     StrategyType, Streaming, StreamingProtocol, Tool,
 };
 pub use http_trigger::{FunctionRef, FunctionRefType, HttpTriggerSpec, Method, TriggerPath};
+pub use ignored::describe_ignored;
 pub use invalid::Invalid;
 pub use object::{BuildStatus, Object, Reference, Spec, Status};
 pub use package::{
@@ -38,6 +40,8 @@ pub use time_trigger::TimeTriggerSpec;
 
 pub const GROUP: &str = "fission.io";
 pub const VERSION: &str = "v1";
+/// Fission puts it on every Function, and removes it only in namespaces that it still serves.
+pub const FISSION_FINALIZER: &str = "fission.io/function-cleanup";
 
 pub type Environment = Object<EnvironmentSpec>;
 pub type Package = Object<PackageSpec>;

@@ -26,6 +26,8 @@ pub const READY_ROUTE: &str = "/ready";
 pub const DRAIN_ROUTE: &str = "/drain";
 pub const SIGNATURE_HEADER: &str = "x-fissile-signature";
 
+/// On the answer to a load: the microseconds of it that went into fetching files.
+pub const FETCH_TIME_HEADER: &str = "x-fissile-fetch-micros";
 /// The fetcher's setting that holds [`Signer::public_key`].
 pub const PUBLIC_KEY_ENV: &str = "FISSILE_PUBLIC_KEY";
 /// The fetcher's setting that holds its pod's UID.
@@ -44,3 +46,8 @@ pub const STORAGE_TOKEN_FILE: &str = "storage-token";
 pub const STORAGE_AUDIENCE: &str = "storagesvc";
 /// The fetcher's setting that holds the host of the install's storagesvc.
 pub const STORAGE_ENV: &str = "FISSILE_STORAGE_HOST";
+
+/// In lower case, as checksums and signatures are written.
+pub fn hex(bytes: impl AsRef<[u8]>) -> String {
+    bytes.as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
+}

@@ -73,7 +73,7 @@ impl Signer {
             hash.update(&length_prefix(part.as_ref()));
             hash.update(part.as_ref());
         }
-        hash.sign().as_ref().iter().take(16).map(|byte| format!("{byte:02x}")).collect()
+        crate::hex(&hash.sign().as_ref()[..16])
     }
 }
 

@@ -76,6 +76,6 @@ pub use placement::Placement;
 pub use queue::KeyQueue;
 pub use selector::{InvalidSelector, LabelSelector};
 pub use settings::{RemovalStrategy, Settings, UnknownChoice, WatchScope};
-pub use status::{PartState, PartStatus, TenantStatus};
+pub use status::{PartLoad, PartState, PartStatus, TenantStatus};
 pub use subscriber::{NamespaceSubscriber, Scope, Tenant};
 pub use watch::{Cache, Change, Listener, WatchFailed, Watches, describe_error};

@@ -7,6 +7,7 @@ use kube::Api;
 use parking_lot::Mutex;
 use tokio::time::{sleep, timeout};
 
+use crate::PartLoad;
 use crate::{
     Backoff, Cache, Change, Changes, Discovery, KeyQueue, Listener, NamespaceSubscriber,
     NamespaceView, Phase, RemovalStrategy, Settings, TenantStatus, Watches, describe_error,
@@ -99,6 +100,11 @@ impl NamespaceManager {
     /// One tenant's phase.
     pub fn phase(&self, namespace: &str) -> Option<Phase> {
         self.0.dispatcher.read(|machine, _| machine.phase(namespace))
+    }
+
+    /// How busy each part is, in the order in which they subscribed.
+    pub fn load(&self) -> Vec<PartLoad> {
+        self.0.dispatcher.read(|machine, _| machine.load())
     }
 
     /// The changes from now on. Take it before a snapshot, so that none falls in between.

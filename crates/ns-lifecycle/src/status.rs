@@ -48,3 +48,15 @@ pub enum PartState {
     /// It has let the tenant go.
     Removed,
 }
+
+/// The work of one part, over all tenants.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PartLoad {
+    /// The name under which the part subscribed.
+    pub name: Arc<str>,
+    /// Tenants that wait for their turn.
+    pub waiting: usize,
+    /// Calls that have failed since it subscribed. Each leads to a retry.
+    pub failures: u64,
+}

@@ -3,6 +3,8 @@
 use std::{sync::Arc, time::Duration};
 
 use clap::{ArgAction, Args, Parser};
+use prometheus_client::metrics::counter::Counter;
+use rpc::v1::routes_server::RoutesServer;
 use service::{Server, Term, settings};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
@@ -58,6 +60,11 @@ pub async fn run(server: Server, settings: RouterSettings) -> anyhow::Result<()>
     let timers = Timers::watch(&server, routes.clone());
     let front = Arc::new(Front {
         routes: routes.clone(),
+        unmatched: server.metrics.add(
+            "fissile_unmatched_calls",
+            "Calls that no trigger took.",
+            Counter::default(),
+        ),
         login: settings.login.build()?,
         signatures: settings.signatures.read()?.map(auth::Signatures::new),
     });
@@ -105,5 +112,6 @@ pub async fn run(server: Server, settings: RouterSettings) -> anyhow::Result<()>
             result = link => anyhow::bail!("the link to the executor ended: {result:?}"),
         }
     };
-    server.serve(Default::default(), serving).await
+    let grpc = tonic::service::Routes::new(RoutesServer::from_arc(routes.clone()));
+    server.serve(grpc, serving).await
 }

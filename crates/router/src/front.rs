@@ -1,7 +1,7 @@
 //! What the two ports answer: triggers, direct routes and the router's own paths.
 
 use std::{
-    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
+    net::{IpAddr, SocketAddr},
     sync::Arc,
 };
 
@@ -13,13 +13,14 @@ use axum::{
 };
 use http::{Method, request::Parts};
 use jiff::Timestamp;
+use prometheus_client::metrics::counter::Counter;
+use route_table::Lookup;
 use serde_json::json;
 
 use crate::{
     auth::{Login, Signatures},
     cors, proxy,
     routes::Routes,
-    table::Lookup,
     wire::{self, Failure, RequestId, Rewrite, UpstreamPath},
 };
 
@@ -29,6 +30,7 @@ const DEFAULT_NAMESPACE: &str = "default";
 
 pub struct Front {
     pub routes: Arc<Routes>,
+    pub unmatched: Counter,
     pub login: Option<Login>,
     pub signatures: Option<Signatures>,
 }
@@ -45,9 +47,8 @@ impl Caller {
         Self { ip: peer.ip().to_canonical(), request_id: RequestId::of(request.headers()) }
     }
 
-    /// The rest of 127.0.0.0/8 does not count: a mesh's sidecar sends outside calls from there.
     fn is_port_forward(&self) -> bool {
-        self.ip == Ipv4Addr::LOCALHOST || self.ip == Ipv6Addr::LOCALHOST
+        service::is_port_forward(self.ip)
     }
 
     fn finish(&self, outcome: Outcome) -> Response {
@@ -134,13 +135,18 @@ impl Front {
         Some(target.cors.as_ref()?.preflight(&head.headers))
     }
 
+    fn refuse(&self, caller: &Caller, failure: Failure) -> Response {
+        self.unmatched.inc();
+        caller.finish(Err(failure))
+    }
+
     async fn trigger(&self, caller: &Caller, mut head: Parts, body: Body) -> Response {
         let path = head.uri.path();
         let found = match self.routes.table.lookup(wire::request_host(&head), &head.method, path) {
             Lookup::Found(found) => found,
             _ if head.method == Method::GET && path == "/" => return Response::default(),
-            Lookup::WrongMethod => return caller.finish(Err(Failure::WrongMethod)),
-            Lookup::NotFound => return caller.finish(Err(Failure::NotFound)),
+            Lookup::WrongMethod => return self.refuse(caller, Failure::WrongMethod),
+            Lookup::NotFound => return self.refuse(caller, Failure::NotFound),
         };
         let target = found.target;
         let Some(callee) = target.pick() else { return caller.finish(Err(Failure::NotFound)) };
@@ -153,7 +159,8 @@ impl Front {
             peer: caller.ip,
         };
         wire::rewrite_request(&mut head, rewrite);
-        let outcome = proxy::call(callee, Request::from_parts(head, body)).await;
+        let request = Request::from_parts(head, body);
+        let outcome = proxy::call(callee, target.rule.path(), &caller.request_id, request).await;
         let mut response = caller.finish(outcome);
         if let Some((cors, origin)) = cors {
             cors.mark(origin, response.headers_mut());
@@ -175,7 +182,8 @@ impl Front {
             peer: caller.ip,
         };
         wire::rewrite_request(&mut head, rewrite);
-        let mut response = proxy::call(&callee, Request::from_parts(head, body)).await?;
+        let request = Request::from_parts(head, body);
+        let mut response = proxy::call(&callee, "", &caller.request_id, request).await?;
         cors::remove_headers(response.headers_mut());
         Ok(response)
     }

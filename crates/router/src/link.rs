@@ -127,12 +127,12 @@ fn reports(gates: Arc<Gates>) -> impl futures::Stream<Item = Message> {
     let all = stream::iter(gates.all()).filter_map(|gate| {
         let report = Some(gate.report()).filter(|report| !report.is_empty());
         std::future::ready(
-            report.map(|report| Message::Report(SlotReport::pack(&gate.function, report))),
+            report.map(|report| Message::Report(SlotReport::pack(&gate.function, report, None))),
         )
     });
     let changes = stream::unfold(gates, async |gates| {
         let function = gates.unreported.pop().await;
-        Some((Message::Report(SlotReport::pack(&function, gates.report(&function))), gates))
+        Some((Message::Report(gates.report(&function)), gates))
     });
     all.chain(stream::iter([Message::Reported(true)])).chain(changes)
 }

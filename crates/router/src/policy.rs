@@ -1,11 +1,6 @@
 //! What the parts of the router share in following the operator's settings.
 
-use service::{Fault, Server, policy::PolicyBook};
-
-/// The condition of a suspended tenant's triggers.
-pub fn suspension() -> Fault {
-    Fault::new("TenantSuspended", "the operator has suspended this tenant")
-}
+use service::{Server, policy::PolicyBook};
 
 /// Calls `on_edit` with the settings before and after each edit from now on. It never resolves.
 pub fn follow<F: FnMut(&PolicyBook, &PolicyBook)>(

@@ -9,8 +9,9 @@ use tokio::time::Instant;
 
 use crate::{
     gate::Counted,
+    observed::Observed,
     routes::{Callable, Callee},
-    wire::{Failure, SendError, TimeLimit, Unreachable},
+    wire::{Failure, RequestId, SendError, TimeLimit, Unreachable},
 };
 
 /// Pods that one call may be offered to. Only a call that was never sent is offered again.
@@ -35,17 +36,35 @@ fn counted_to_the_end(body: Body, counted: Arc<Counted>) -> Body {
     }))
 }
 
+/// `route` is the trigger's path, or empty for a call that names its function.
+pub async fn call(
+    callee: &Callee,
+    route: &str,
+    request_id: &RequestId,
+    request: Request<Body>,
+) -> Result<Response, Failure> {
+    let mut observed = Observed::begin(callee, route, request_id, &request);
+    let outcome = forward(callee, request, &observed).await;
+    observed.outcome = outcome.as_ref().map(Response::status).map_err(|failure| *failure);
+    outcome
+}
+
 /// The function's time limit starts when the call has a pod, so waiting does not use it up.
-pub async fn call(callee: &Callee, mut request: Request<Body>) -> Result<Response, Failure> {
+async fn forward(
+    callee: &Callee,
+    mut request: Request<Body>,
+    observed: &Observed<'_>,
+) -> Result<Response, Failure> {
     let counted = Arc::new(callee.gate.allowance.admit()?);
-    let (began, mut attempts) = (Instant::now(), 0);
+    let mut attempts = 0;
     loop {
         attempts += 1;
-        let slot = callee.gate.enter(began).await?;
+        let slot = callee.gate.enter(observed.began, &observed.span).await?;
         let backend = slot.backend.clone();
         // Held here too, or the slot would pass to the next caller before its pod is marked broken.
         let slot = Arc::new(slot);
-        let limit = time_limit(&callee.function);
+        let (limit, run) = (time_limit(&callee.function), observed.span.child("run"));
+        run.pass_on(request.headers_mut());
         let error = match backend.send(request, limit, (slot.clone(), counted.clone())).await {
             Ok(response) => return Ok(response.map(|body| counted_to_the_end(body, counted))),
             Err(error) => error,
@@ -54,8 +73,9 @@ pub async fn call(callee: &Callee, mut request: Request<Body>) -> Result<Respons
             Failure::FunctionTimeout => limit.failure(),
             other => other,
         };
-        let key = &callee.function.key;
-        tracing::debug!(tenant = &*key.namespace, function = &*key.name, ?error, "call failed");
+        let (tenant, function) = (&*callee.function.key.namespace, &*callee.function.key.name);
+        // Not `?error`, which would print the request's headers.
+        tracing::debug!(tenant, function, %error, "a pod did not answer");
         match error {
             SendError::NotSent { request: unsent, cause }
                 if !matches!(cause, Unreachable::Deadline) =>

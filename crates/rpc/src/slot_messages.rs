@@ -5,7 +5,7 @@ use slots::{Assignment, FunctionKey, Grant, PodUse, Report, Supply, Version};
 use crate::v1::{self, slot_assignment, slot_report};
 
 impl v1::SlotReport {
-    pub fn pack(function: &FunctionKey, report: Report) -> Self {
+    pub fn pack(function: &FunctionKey, report: Report, trace: Option<String>) -> Self {
         let millis = |idle: Duration| u64::try_from(idle.as_millis()).unwrap_or(u64::MAX);
         let pod = |usage: PodUse| slot_report::Pod {
             uid: usage.pod.to_string(),
@@ -21,6 +21,7 @@ impl v1::SlotReport {
             pods: report.pods.into_iter().map(pod).collect(),
             open_calls: report.open_calls,
             idle_millis: report.idle.map(millis),
+            trace: trace.unwrap_or_default(),
         }
     }
 

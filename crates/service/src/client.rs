@@ -20,7 +20,10 @@ const IDLE_CONNECTION_LIFE: Duration = Duration::from_secs(10);
 const TCP_KEEPALIVE: Duration = Duration::from_secs(15);
 
 pub(crate) async fn connect() -> anyhow::Result<Client> {
-    let config = Config::infer().await.context("cannot find the Kubernetes API server")?;
+    client_of(Config::infer().await.context("cannot find the Kubernetes API server")?)
+}
+
+pub fn client_of(config: Config) -> anyhow::Result<Client> {
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);
     tcp.set_nodelay(true);

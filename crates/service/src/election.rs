@@ -111,6 +111,12 @@ impl Election {
         })
     }
 
+    pub(crate) fn add_metrics(&self, metrics: &crate::Metrics) {
+        let is_leader = self.is_leader();
+        let read = move || usize::from(*is_leader.borrow());
+        metrics.gauge("fissile_leader", "1 while this replica leads its component.", read);
+    }
+
     pub(crate) fn is_leader(&self) -> watch::Receiver<bool> {
         self.is_leader.subscribe()
     }

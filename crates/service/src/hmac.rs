@@ -7,6 +7,8 @@ use jiff::Timestamp;
 use ring::{digest::Digest, hkdf, hmac};
 
 const MAX_SKEW_SECONDS: u64 = 60;
+const SIGNATURE: &str = "x-fission-auth-signature";
+const TIMESTAMP: &str = "x-fission-auth-timestamp";
 
 #[derive(Args)]
 pub struct SecretSettings {
@@ -44,19 +46,39 @@ impl Secrets {
 
     /// `scope` names the key: `SERVICE`, or `SERVICE:NAMESPACE`. `body` is a SHA-256.
     pub fn verify(&self, scope: &str, signature: &Signature, body: &Digest) -> bool {
-        let Signature { request, minute, tag } = signature;
-        let body: String = body.as_ref().iter().map(|byte| format!("{byte:02x}")).collect();
-        let signed = format!("{request}\n{body}\n{minute}");
-        let info = [b"fission-internal-v1:", scope.as_bytes()];
-        let mut keys = self.0.iter().flat_map(|master| master.expand(&info, hmac::HMAC_SHA256));
-        keys.any(|key| hmac::verify(&key.into(), signed.as_bytes(), tag).is_ok())
+        let signed = signed_text(&signature.request, body, signature.time);
+        self.keys(scope).iter().any(|key| hmac::verify(key, &signed, &signature.tag).is_ok())
     }
+
+    /// Adds the headers that [`Signature::of`] reads, made with the first secret.
+    pub fn sign(&self, scope: &str, head: &mut Parts, body: &Digest, now: Timestamp) {
+        let signed = signed_text(&request_line(head), body, now.as_second());
+        let tag = self.keys(scope).first().map(|key| loading::hex(hmac::sign(key, &signed)));
+        head.headers.insert(TIMESTAMP, now.as_second().into());
+        if let Some(tag) = tag.and_then(|tag| tag.try_into().ok()) {
+            head.headers.insert(SIGNATURE, tag);
+        }
+    }
+
+    fn keys(&self, scope: &str) -> Vec<hmac::Key> {
+        let info = [b"fission-internal-v1:", scope.as_bytes()];
+        let keys = self.0.iter().flat_map(|master| master.expand(&info, hmac::HMAC_SHA256));
+        keys.map(hmac::Key::from).collect()
+    }
+}
+
+fn request_line(head: &Parts) -> String {
+    format!("{}\n{}", head.method, head.uri.path_and_query().map_or("/", |target| target.as_str()))
+}
+
+fn signed_text(request: &str, body: &Digest, time: i64) -> Vec<u8> {
+    format!("{request}\n{}\n{}", loading::hex(body), time - time % 60).into()
 }
 
 /// What a request's head says. It proves nothing until it is verified with the body.
 pub struct Signature {
     request: String,
-    minute: i64,
+    time: i64,
     tag: Vec<u8>,
 }
 
@@ -64,13 +86,11 @@ impl Signature {
     /// None if it is missing, malformed or not of this time.
     pub fn of(head: &Parts, now: Timestamp) -> Option<Self> {
         let header = |name| head.headers.get(name)?.to_str().ok();
-        let hex = header("x-fission-auth-signature")?;
+        let hex = header(SIGNATURE)?;
         let tag =
             (0..hex.len()).step_by(2).map(|at| u8::from_str_radix(hex.get(at..at + 2)?, 16).ok());
-        let time = header("x-fission-auth-timestamp")?.parse::<i64>().ok();
+        let time = header(TIMESTAMP)?.parse::<i64>().ok();
         let time = time.filter(|time| time.abs_diff(now.as_second()) <= MAX_SKEW_SECONDS)?;
-        let target = head.uri.path_and_query().map_or("/", |target| target.as_str());
-        let request = format!("{}\n{target}", head.method);
-        Some(Self { request, minute: time - time % 60, tag: tag.collect::<Option<_>>()? })
+        Some(Self { request: request_line(head), time, tag: tag.collect::<Option<_>>()? })
     }
 }

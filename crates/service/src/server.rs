@@ -12,11 +12,10 @@ use ns_lifecycle::{NamespaceManager, Placement, Watches, describe_error};
 use tokio::net::TcpListener;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use tonic::service::Routes;
-use tracing_subscriber::EnvFilter;
 
 use crate::{
-    Blocker, Component, Election, Metrics, Peers, Standalone, client, grpc, policy::Policies,
-    readiness::Readiness, settings::Settings, tenant_condition,
+    Blocker, Component, Election, Metrics, Peers, Standalone, Usage, client, grpc,
+    policy::Policies, readiness::Readiness, settings::Settings, tenant_condition, traces,
 };
 
 /// More threads than this cost memory on a large node, and the control plane has no use for them.
@@ -33,6 +32,7 @@ pub struct Server {
     pub peers: Peers,
     pub election: Election,
     pub metrics: Metrics,
+    pub usage: Usage,
     /// Loaded before any subscriber is called.
     pub policies: Policies,
     /// Cancelled by the first SIGTERM or SIGINT. A second ends the process at once.
@@ -48,7 +48,11 @@ pub fn main(
 ) -> ExitCode {
     let log = settings.log.clone();
     run_process(component.name(), &log, async {
-        run(Server::new(component, settings).await?).await
+        let traces = traces::start(component.name())?;
+        let outcome = run(Server::new(component, settings).await?).await;
+        // The last spans are worth a short wait, and no error.
+        drop(tokio::task::spawn_blocking(|| traces.map(|traces| traces.shutdown())).await);
+        outcome
     })
 }
 
@@ -58,12 +62,8 @@ pub fn run_process(
     log: &str,
     run: impl Future<Output = anyhow::Result<()>>,
 ) -> ExitCode {
-    tracing_subscriber::fmt()
-        .json()
-        .flatten_event(true)
-        .with_span_list(false)
-        .with_env_filter(EnvFilter::new(log))
-        .init();
+    crate::log::start(log);
+    tracing::info!(version = env!("CARGO_PKG_VERSION"), "starting");
     let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS);
     let runtime =
         tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build();
@@ -88,18 +88,21 @@ impl Server {
         let manager = NamespaceManager::new(&watches, discovery, lifecycle);
         let metrics = Metrics::default();
         metrics.add_common(&watches);
-        metrics.add_tenants(&manager);
+        metrics.add_lifecycle(&manager);
         let policies =
             Policies::watch(&watches, &settings.pod_namespace, settings.tenant_domain.as_deref());
         policies.add_metrics(&metrics);
+        let election = Election::new(&watches, &settings, component);
+        election.add_metrics(&metrics);
         Ok(Self {
             policies,
             placement: Arc::new(settings.placement()),
             peers: Peers::watch(&watches, &settings, component),
-            election: Election::new(&watches, &settings, component),
+            election,
             settings: Arc::new(settings),
             shutdown: CancellationToken::new(),
             readiness: Readiness::default(),
+            usage: Usage::default(),
             client,
             watches,
             manager,
@@ -146,7 +149,7 @@ impl Server {
         let readiness = async {
             self.warmed_up().await;
             drop(warming_up);
-            tracing::info!(version = env!("CARGO_PKG_VERSION"), "caches are full");
+            tracing::info!("caches are full");
             std::future::pending().await
         };
         let recording = self.policies.record(self.client.clone(), self.election.is_leader());

@@ -27,6 +27,10 @@ impl Fault {
         Self { reason, message: message.to_string() }
     }
 
+    pub fn suspension() -> Self {
+        Self::new(reasons::TENANT_SUSPENDED, "the operator has suspended this tenant")
+    }
+
     pub fn condition<'a>(&'a self, type_: &'a str) -> Wanted<'a> {
         Wanted { type_, status: false, reason: self.reason, message: &self.message }
     }
@@ -107,11 +111,17 @@ impl<T> Stored<T> {
         let api = Api::<Object<S>>::namespaced(client.clone(), &self.namespace);
         let patch =
             json!({ "metadata": { "resourceVersion": self.resource_version }, "status": status });
-        match api.patch_status(&self.name, &PatchParams::default(), &Patch::Merge(patch)).await {
-            Err(kube::Error::Api(refusal)) if matches!(refusal.code, 404 | 409) => Ok(None),
-            result => result
-                .map(Some)
-                .with_context(|| format!("cannot write the status of {} {}", S::KIND, self.name)),
-        }
+        let written =
+            api.patch_status(&self.name, &PatchParams::default(), &Patch::Merge(patch)).await;
+        unless_outdated(written)
+            .with_context(|| format!("cannot write the status of {} {}", S::KIND, self.name))
+    }
+}
+
+/// `None` if a write was refused because its object has changed or gone meanwhile.
+pub fn unless_outdated<T>(written: kube::Result<T>) -> kube::Result<Option<T>> {
+    match written {
+        Err(kube::Error::Api(refusal)) if matches!(refusal.code, 404 | 409) => Ok(None),
+        other => other.map(Some),
     }
 }

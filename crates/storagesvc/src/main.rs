@@ -15,10 +15,13 @@ mod turns;
 use std::{process::ExitCode, sync::Arc, time::Duration};
 
 use futures::FutureExt;
+use ns_lifecycle::NamespaceName;
 use ns_lifecycle::Placement;
 use parking_lot::Mutex;
+use service::metrics::{gauge, label};
 use service::{Server, Standalone, policy::Policies};
 
+use crate::store::Totals;
 use crate::{
     api::{Api, Quota},
     auth::{Auth, Tokens},
@@ -44,6 +47,27 @@ fn quota(policies: Policies) -> Quota {
     })
 }
 
+fn export_totals(server: &Standalone, totals: &Arc<Totals>) {
+    let (metrics, policies) = (&server.metrics, server.policies.clone());
+    let [count, size, owned, limited] = [(); 4].map(|()| totals.clone());
+    metrics.gauge("fission_archives", "Stored archives.", move || count.sum().archives as usize);
+    metrics.gauge("fission_archive_memory_bytes", "Their size.", move || size.sum().bytes as usize);
+    metrics.series(
+        "fissile_tenant_stored_bytes",
+        "The size of a namespace's archives.",
+        move || {
+            let owners = owned.bytes_by_owner().into_iter();
+            owners.map(|(owner, bytes)| (label("tenant", owner), gauge(bytes))).collect()
+        },
+    );
+    metrics.series("fissile_tenant_stored_bytes_limit", "Its limit storedBytes.", move || {
+        let limit = |owner: NamespaceName| {
+            policies.of(&owner).stored_bytes.map(|most| (label("tenant", owner), gauge(most)))
+        };
+        limited.bytes_by_owner().into_iter().filter_map(|(owner, _)| limit(owner)).collect()
+    });
+}
+
 async fn run(settings: Settings) -> anyhow::Result<()> {
     let server = Standalone::new(&settings.pod_namespace).await?;
     let store = Arc::new(match settings.storage_type {
@@ -59,8 +83,7 @@ async fn run(settings: Settings) -> anyhow::Result<()> {
     let api = Api::new(store.clone(), auth, orphans, settings.max_archive_bytes, quota);
 
     let metrics = &server.metrics;
-    metrics.add("fission_archives", "Stored archives.", store.count.clone());
-    metrics.add("fission_archive_memory_bytes", "Their size in the storage.", store.bytes.clone());
+    export_totals(&server, &store.totals);
     metrics.add("fissile_pruner_runs", "Runs of the pruner.", pruner.runs.clone());
     metrics.add("fissile_pruned_archives", "Archives that it deleted.", pruner.pruned.clone());
 

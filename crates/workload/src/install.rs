@@ -66,11 +66,7 @@ pub fn digest(value: &impl Serialize) -> String {
 }
 
 pub(crate) fn sha256_hex(bytes: &[u8]) -> String {
-    ring::digest::digest(&ring::digest::SHA256, bytes)
-        .as_ref()
-        .iter()
-        .map(|byte| format!("{byte:02x}"))
-        .collect()
+    loading::hex(ring::digest::digest(&ring::digest::SHA256, bytes))
 }
 
 /// A name for the objects of one resource: valid for a Service, and unique by the resource's UID.

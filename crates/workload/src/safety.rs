@@ -2,14 +2,17 @@
 //! checks stand between a tenant and the node. The chart's `_overlay-rules.tpl` has the same
 //! rules for admission, and the cluster tests hold the two together.
 
+use fission_api::FunctionSpec;
 use fission_api::{EnvironmentSpec, Invalid};
 use k8s_openapi::api::core::v1::{
     AppArmorProfile, Container, HTTPGetAction, PodSpec, SELinuxOptions, SeccompProfile,
     TCPSocketAction, WindowsSecurityContextOptions,
 };
+use ns_lifecycle::NamespaceName;
 
 use crate::template::{FETCHER, TOKEN_VOLUME};
 
+const LONGEST_LABEL_VALUE: usize = 63;
 /// Those that Pod Security `baseline` allows.
 const SELINUX_TYPES: [&str; 5] =
     ["", "container_t", "container_init_t", "container_kvm_t", "container_engine_t"];
@@ -20,7 +23,29 @@ fn forbid(asked: bool, at: &str, field: &str) -> Result<(), Invalid> {
     if asked { Err(Invalid::new(format_args!("{at}.{field}"), "is not allowed")) } else { Ok(()) }
 }
 
-pub fn check_environment(spec: &EnvironmentSpec) -> Result<(), Invalid> {
+/// All that must hold of an Environment before pods are made from it.
+pub fn admit_environment(
+    namespace: &str,
+    name: &str,
+    spec: &EnvironmentSpec,
+) -> Result<(), Invalid> {
+    spec.validate(namespace)?;
+    if name.parse::<NamespaceName>().is_err() {
+        return Err(Invalid::new("metadata.name", "must be at most 63 characters, with no dot"));
+    }
+    check_environment(spec)
+}
+
+/// The same for a Function.
+pub fn admit_function(namespace: &str, name: &str, spec: &FunctionSpec) -> Result<(), Invalid> {
+    spec.validate(namespace)?;
+    if name.len() > LONGEST_LABEL_VALUE {
+        return Err(Invalid::new("metadata.name", "must be at most 63 characters"));
+    }
+    spec.podspec.iter().try_for_each(|pod| check_pod("spec.podspec", pod))
+}
+
+fn check_environment(spec: &EnvironmentSpec) -> Result<(), Invalid> {
     for (part, container, pod) in [
         ("runtime", &spec.runtime.container, &spec.runtime.podspec),
         ("builder", &spec.builder.container, &spec.builder.podspec),

@@ -87,6 +87,13 @@ pub fn subscribe(
     }
 }
 
+/// Only the leader counts, so that a sum over replicas is right.
+impl Drop for Packages {
+    fn drop(&mut self) {
+        self.resources.metrics.tenants.clear();
+    }
+}
+
 impl Packages {
     fn home(&self, tenant: &str) -> String {
         self.server.placement.builder_namespace(tenant).to_owned()
@@ -158,7 +165,8 @@ impl Packages {
     }
 
     async fn carry_versions_over(&self, tenant: &str) -> anyhow::Result<()> {
-        for used in self.resources.functions.list(tenant).iter().filter_map(|used| used.as_deref())
+        for used in
+            self.resources.functions.list(tenant).iter().filter_map(|one| one.used.as_deref())
         {
             let find = |name: &str| self.resources.packages.get(tenant, name);
             self.own_writes.carry_over(&self.client, used, find).await?;
@@ -203,6 +211,7 @@ impl NamespaceSubscriber for Packages {
         // This goes first, since the next `spec apply` may have begun.
         let mut outcome = self.carry_versions_over(tenant).await;
         outcome = outcome.and(self.delete_jobs_but(tenant, &jobs).await);
+        resources.metrics.count(tenant, running.len(), waiting.len());
         let admitted = self.admit(tenant, running.len(), waiting);
         for (package, build) in running {
             outcome = outcome.and(self.follow(package, build).await);
@@ -226,6 +235,7 @@ impl NamespaceSubscriber for Packages {
 
     fn forget(&self, tenant: &Tenant) {
         self.claim(&tenant.name, 0, 0);
+        self.resources.metrics.tenants.forget(&tenant.name);
         self.own_writes.retain(&tenant.name, &[]);
         self.server.policies.reached(&tenant.name, Limit::ParallelBuilds, false);
     }

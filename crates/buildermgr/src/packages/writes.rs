@@ -1,6 +1,7 @@
 //! Writes to a Package. Each is dropped if the Package has changed, whose event brings another try.
 
 use anyhow::Context;
+use fission_api::BuildStatus::{Failed, Running, Succeeded};
 use fission_api::PackageSpec;
 use jiff::Timestamp;
 use kube::{
@@ -9,6 +10,7 @@ use kube::{
 };
 use loading::build::Artifact;
 use serde_json::json;
+use service::unless_outdated;
 
 use super::Packages;
 use crate::{report::Report, resources::Package};
@@ -19,7 +21,13 @@ impl Packages {
     pub(super) async fn write(&self, package: &Package, report: &Report) -> anyhow::Result<()> {
         if let Some(status) = report.patch(package, Timestamp::now()) {
             let written = package.patch_status::<PackageSpec>(&self.client, status).await?;
-            written.inspect(|written| self.own_writes.note(package, written));
+            let Some(written) = written else { return Ok(()) };
+            self.own_writes.note(package, &written);
+            match (package.status.build_status, report.status) {
+                (Some(Running), Succeeded) => self.resources.metrics.count_end("succeeded"),
+                (Some(Running), Failed) => self.resources.metrics.count_end("failed"),
+                _ => {}
+            }
             return Ok(());
         }
         let cleared = package.spec.as_ref().is_ok_and(|archives| archives.deployment.is_none());
@@ -39,13 +47,11 @@ impl Packages {
             "spec": { "deployment": deployment },
         });
         let api = Api::<fission_api::Package>::namespaced(self.client.clone(), &package.namespace);
-        match api.patch(&package.name, &PatchParams::default(), &Patch::Merge(patch)).await {
-            Err(kube::Error::Api(refusal)) if matches!(refusal.code, 404 | 409) => Ok(()),
-            result => {
-                let what = || format!("cannot write Package {}", package.name);
-                self.own_writes.note(package, &result.with_context(what)?);
-                Ok(())
-            }
+        let written = api.patch(&package.name, &PatchParams::default(), &Patch::Merge(patch)).await;
+        let what = || format!("cannot write Package {}", package.name);
+        if let Some(written) = unless_outdated(written).with_context(what)? {
+            self.own_writes.note(package, &written);
         }
+        Ok(())
     }
 }

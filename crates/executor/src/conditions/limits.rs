@@ -89,8 +89,7 @@ impl Limits {
     }
 
     fn suspension(&self) -> Option<Remark> {
-        let why = || Fault::new("TenantSuspended", "the operator has suspended this tenant");
-        self.suspended.then(|| Remark { ready: false, why: why() })
+        self.suspended.then(|| Remark { ready: false, why: Fault::suspension() })
     }
 
     fn remark(&self, ready: bool, effect: &str) -> Option<Remark> {

@@ -7,6 +7,7 @@ use std::{
 
 use fission_api::{ExecutorType, FunctionSpec};
 use service::Fault;
+use slots::Report;
 use slots::{
     Action, Assignment, FunctionKey, Ledger, Mode, PodId, Policy, RouterId, Sequence, StartId,
 };
@@ -76,6 +77,8 @@ pub(super) struct Known {
     pub fault: Option<Fault>,
     /// Its tenant is suspended, or has no pods to set aside for it.
     pub barred: bool,
+    /// Of a call that waits for a pod, or empty.
+    pub trace: String,
 }
 
 impl Known {
@@ -162,6 +165,7 @@ impl Entry {
                 of_revision: CancellationToken::new(),
                 fault: None,
                 barred: false,
+                trace: String::new(),
             },
             pool: PoolPods::default(),
             open: OpenPods::new(now),
@@ -172,6 +176,13 @@ impl Entry {
             on_hold: false,
             look_again_at: None,
             policy: None,
+        }
+    }
+
+    pub fn take_report(&mut self, router: &RouterId, report: &Report, trace: String, now: Instant) {
+        self.ledger.take_report(router, report, now);
+        if self.known.trace.is_empty() || !self.ledger.usage().calls_wait {
+            self.known.trace = trace;
         }
     }
 

@@ -39,7 +39,8 @@ pub(super) enum Review {
 /// What happens on a router's stream, which its outbox identifies.
 pub(super) enum Heard {
     Hello,
-    Report(FunctionKey, Report),
+    /// With the trace of a call that waits, or empty.
+    Report(FunctionKey, Report, String),
     Reported,
     Ended,
 }

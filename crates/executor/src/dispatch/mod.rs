@@ -129,10 +129,10 @@ impl Dispatcher {
                 });
             }
             _ if !is_current => {}
-            Heard::Report(key, report) if report.is_empty() && !self.entries.contains_key(&key) => {
-            }
-            Heard::Report(key, report) => self.update(&key, false, |entry, at| {
-                entry.ledger.take_report(&router, &report, at.now)
+            Heard::Report(key, report, _)
+                if report.is_empty() && !self.entries.contains_key(&key) => {}
+            Heard::Report(key, report, trace) => self.update(&key, false, |entry, at| {
+                entry.take_report(&router, &report, trace, at.now)
             }),
             Heard::Reported => {
                 self.roster.reported(&router);

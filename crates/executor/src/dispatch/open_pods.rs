@@ -268,12 +268,13 @@ impl OpenPods {
     fn load(&mut self, pod: Option<Arc<FunctionPod>>, known: &Known, at: &mut Surroundings) {
         let (id, recipe) = (pod.as_ref().map(|pod| pod.uid.clone()), known.recipe.clone());
         self.work.insert(id.clone(), Work::Loading);
+        let trace = known.trace.clone();
         let job = async move |leader: Arc<Leader>| {
-            let recipe = recipe?;
+            let (recipe, stages) = (recipe?, jobs::Stages::new(&leader.resources.metrics, &trace));
             let code = recipe.code.as_ref()?;
             Some(match pod {
-                Some(pod) => jobs::start::in_place(&leader, code, &pod).await,
-                None => jobs::start::in_shared_pod(&leader, &recipe, code).await,
+                Some(pod) => jobs::start::in_place(&leader, code, &pod, &stages).await,
+                None => jobs::start::in_shared_pod(&leader, &recipe, code, &stages).await,
             })
         };
         at.spawn(&known.key, known.of_revision.clone(), job, move |result| {

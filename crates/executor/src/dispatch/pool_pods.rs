@@ -60,10 +60,10 @@ impl PoolPods {
     }
 
     pub fn start(&self, start: StartId, known: &Known, at: &mut Surroundings) {
-        let recipe = known.recipe.clone();
+        let (recipe, trace) = (known.recipe.clone(), known.trace.clone());
         let job = async move |leader: Arc<crate::leader::Leader>| {
-            let recipe = recipe?;
-            Some(jobs::start::from_pool(&leader, &recipe, recipe.code.as_ref()?).await)
+            let (recipe, stages) = (recipe?, jobs::Stages::new(&leader.resources.metrics, &trace));
+            Some(jobs::start::from_pool(&leader, &recipe, recipe.code.as_ref()?, &stages).await)
         };
         at.spawn(&known.key, known.of_revision.clone(), job, move |result| {
             Done::Started(start, result.flatten())

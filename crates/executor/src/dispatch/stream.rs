@@ -93,9 +93,10 @@ async fn listen(
         tell(Heard::Hello).await?;
         loop {
             match messages.message().await.ok()??.message? {
-                Message::Report(report) => {
+                Message::Report(mut report) => {
+                    let trace = std::mem::take(&mut report.trace);
                     let (function, report) = report.unpack()?;
-                    tell(Heard::Report(function, report)).await?;
+                    tell(Heard::Report(function, report, trace)).await?;
                 }
                 Message::Reported(_) => tell(Heard::Reported).await?,
                 Message::Hello(_) => return Some(()),

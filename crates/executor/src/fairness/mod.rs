@@ -8,6 +8,7 @@ use http::{Method, Request};
 use kube::{Client, client::Body};
 use ns_lifecycle::Placement;
 use parking_lot::Mutex;
+use prometheus_client::metrics::gauge::Gauge;
 use tokio::{sync::oneshot, time::timeout};
 use tower::BoxError;
 
@@ -18,14 +19,17 @@ const WRITES: Bounds = Bounds { places: 64, share: 8, kept_for_newcomers: 16 };
 const LONGEST_WAIT_TO_WRITE: Duration = Duration::from_secs(20);
 
 #[derive(Clone)]
-pub struct FairQueue(Arc<Mutex<Turns<oneshot::Sender<()>>>>);
+pub struct FairQueue {
+    turns: Arc<Mutex<Turns<oneshot::Sender<()>>>>,
+    waiting: Gauge,
+}
 
 /// Dropping it frees the place.
 pub struct Place(FairQueue, Ticket);
 
 impl FairQueue {
-    pub fn new(bounds: Bounds) -> Self {
-        Self(Arc::new(Mutex::new(Turns::new(bounds))))
+    pub fn new(bounds: Bounds, waiting: Gauge) -> Self {
+        Self { turns: Arc::new(Mutex::new(Turns::new(bounds))), waiting }
     }
 
     /// Waits for the tenant's turn, for up to `limit`. It is safe to cancel.
@@ -36,12 +40,13 @@ impl FairQueue {
     }
 
     fn change<R>(&self, change: impl FnOnce(&mut Turns<oneshot::Sender<()>>) -> R) -> R {
-        let mut turns = self.0.lock();
+        let mut turns = self.turns.lock();
         let result = change(&mut turns);
         while let Some(waiter) = turns.admit() {
             // One that has just given up is about to drop its place.
             let _ = waiter.send(());
         }
+        self.waiting.set(turns.waiting() as i64);
         result
     }
 }
@@ -53,8 +58,9 @@ impl Drop for Place {
 }
 
 /// A client whose writes wait for the turn of the tenant that they are for.
-pub fn writing_in_turn(client: Client, placement: Arc<Placement>) -> Client {
-    let (queue, namespace) = (FairQueue::new(WRITES), client.default_namespace().to_owned());
+pub fn writing_in_turn(client: Client, placement: Arc<Placement>, waiting: Gauge) -> Client {
+    let (queue, namespace) =
+        (FairQueue::new(WRITES, waiting), client.default_namespace().to_owned());
     let send = move |request: Request<Body>| {
         let (client, queue) = (client.clone(), queue.clone());
         let writes_for: Option<Arc<str>> = (request.method() != Method::GET)

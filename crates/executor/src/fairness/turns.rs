@@ -40,16 +40,25 @@ pub struct Turns<T> {
     /// The lines in which somebody waits, by rank.
     order: BTreeMap<(usize, u64), Arc<str>>,
     held: usize,
+    /// Tickets that are out, whether they wait or hold a place.
+    tickets: usize,
     clock: u64,
 }
 
 impl<T> Turns<T> {
     pub fn new(bounds: Bounds) -> Self {
-        Self { bounds, lines: HashMap::new(), order: BTreeMap::new(), held: 0, clock: 0 }
+        Self {
+            bounds,
+            lines: HashMap::new(),
+            order: BTreeMap::new(),
+            held: 0,
+            tickets: 0,
+            clock: 0,
+        }
     }
 
     pub fn join(&mut self, tenant: &Arc<str>, waiter: T) -> Ticket {
-        self.clock += 1;
+        (self.tickets, self.clock) = (self.tickets + 1, self.clock + 1);
         let number = self.clock;
         self.change(tenant, |line| line.waiting.insert(number, waiter));
         Ticket { tenant: tenant.clone(), number }
@@ -62,7 +71,11 @@ impl<T> Turns<T> {
             line.held -= freed;
             freed
         });
-        self.held -= freed;
+        (self.held, self.tickets) = (self.held - freed, self.tickets - 1);
+    }
+
+    pub fn waiting(&self) -> usize {
+        self.tickets - self.held
     }
 
     /// Gives a place to the next waiter, if one may have it.

@@ -21,6 +21,8 @@ use tokio_util::task::AbortOnDropHandle;
 use workload::FunctionPod;
 
 use super::Setback;
+use super::Stages;
+use crate::recipe::Code;
 use crate::resources::Resources;
 
 /// The fetcher's container starts after the runtime's, so it may not be listening yet.
@@ -28,32 +30,46 @@ const CONNECT_RETRY: Backoff = Backoff::new(Duration::from_millis(4), Duration::
 const CONNECT_FOR: Duration = Duration::from_secs(30);
 const LARGEST_ANSWER: usize = 16 << 10;
 
-pub async fn load(resources: &Resources, pod: &FunctionPod, load: &Load) -> Result<(), Setback> {
-    resources.cold_starts.inc();
-    let outcome = match send(resources, pod, load).await {
-        Ok(None) => return Ok(()),
-        Ok(Some(Failure { reason, message })) => {
+pub async fn load(
+    resources: &Resources,
+    pod: &FunctionPod,
+    code: &Code,
+    stages: &Stages<'_>,
+) -> Result<(), Setback> {
+    let began = SystemTime::now();
+    let outcome = match send(resources, pod, &code.load).await {
+        Ok(Ok(fetch_time)) => {
+            // The figure comes from a tenant's pod.
+            let took = began.elapsed().unwrap_or_default();
+            let fetch_time = fetch_time.min(took);
+            stages.record("fetch", began, fetch_time);
+            stages.record("load", began + fetch_time, took - fetch_time);
+            Ok(())
+        }
+        Ok(Err(Failure { reason, message })) => {
             use Reason::*;
             let passing = matches!(
                 reason,
                 PackageChanged | ConfigChanged | Forbidden | ApiUnavailable | AlreadyLoaded
             );
-            Setback { fault: Fault::new(reason.as_str(), message), passing }
+            Err(Setback { fault: Fault::new(reason.as_str(), message), passing })
         }
-        Err(error) => Setback::passing(
+        Err(error) => Err(Setback::passing(
             "PodFailed",
             describe_error(&*error.context("the fetcher did not answer")),
-        ),
+        )),
     };
-    resources.cold_start_errors.inc();
-    Err(outcome)
+    let (tenant, function) = (&code.environment.namespace, &code.load.function.name);
+    resources.metrics.count_load(tenant, function, outcome.is_err());
+    outcome
 }
 
+/// Gives the time that the fetcher spent on files, or its refusal.
 async fn send(
     resources: &Resources,
     pod: &FunctionPod,
     load: &Load,
-) -> anyhow::Result<Option<Failure>> {
+) -> anyhow::Result<Result<Duration, Failure>> {
     let address =
         SocketAddr::new(pod.address.context("the pod has no address")?.ip(), loading::PORT);
     let stream = timeout(CONNECT_FOR, connect(address)).await.context("cannot connect")?;
@@ -72,7 +88,9 @@ async fn send(
         .body(Full::new(Bytes::from(body)))?;
     let response = sender.send_request(request).await?;
     if response.status().is_success() {
-        return Ok(None);
+        let micros = response.headers().get(loading::FETCH_TIME_HEADER);
+        let micros = micros.and_then(|text| text.to_str().ok()?.parse().ok());
+        return Ok(Ok(Duration::from_micros(micros.unwrap_or(0))));
     }
     let status = response.status();
     let body = Limited::new(response.into_body(), LARGEST_ANSWER)
@@ -80,7 +98,7 @@ async fn send(
         .await
         .map_err(anyhow::Error::from_boxed)?;
     let unknown = |_| Failure::new(Reason::Unknown, format_args!("the fetcher answered {status}"));
-    Ok(Some(serde_json::from_slice(&body.to_bytes()).unwrap_or_else(unknown)))
+    Ok(Err(serde_json::from_slice(&body.to_bytes()).unwrap_or_else(unknown)))
 }
 
 async fn connect(address: SocketAddr) -> TcpStream {

@@ -2,6 +2,7 @@
 
 mod load;
 mod reservations;
+mod stages;
 pub mod start;
 
 use std::time::Duration;
@@ -20,6 +21,7 @@ use workload::{FunctionPod, Made, delete_exactly, marks};
 
 use crate::leader::Leader;
 pub use reservations::{Reservation, Reservations};
+pub use stages::Stages;
 
 const RETRY: Backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(15));
 

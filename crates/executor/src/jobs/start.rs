@@ -12,6 +12,7 @@ use service::Fault;
 use tokio::time::{sleep, timeout};
 use workload::{FunctionPod, marks, refusal_of_pod};
 
+use super::Stages;
 use super::{
     Haste, Reservation, Setback, delete_pod, load::load, patch_pod, persist, pods, served,
 };
@@ -33,6 +34,7 @@ const LOOK_FOR_SHARED_POD_EVERY: Duration = Duration::from_millis(100);
 async fn attempt<T>(
     leader: &Leader,
     code: &Code,
+    stages: &Stages<'_>,
     work: impl Future<Output = Result<T, Setback>>,
 ) -> Result<T, Setback> {
     let limit = code.load.time_limit;
@@ -42,7 +44,8 @@ async fn attempt<T>(
             format_args!("no pod had started and loaded it within {limit:?}"),
         )
     };
-    let Some(place) = leader.starts.enter(&code.environment.namespace, limit).await else {
+    let turn = leader.starts.enter(&code.environment.namespace, limit);
+    let Some(place) = stages.time("turn", turn).await else {
         let message = format_args!("it waited {limit:?} for other cold starts to end");
         return Err(Setback::lasting(Fault::new(loading::Reason::TimedOut.as_str(), message)));
     };
@@ -62,12 +65,13 @@ pub async fn from_pool(
     leader: &Leader,
     recipe: &Recipe,
     code: &Code,
+    stages: &Stages<'_>,
 ) -> Result<(Arc<FunctionPod>, Reservation), Setback> {
-    attempt(leader, code, async {
-        let mut reservation = claim(leader, recipe, code).await?;
+    attempt(leader, code, stages, async {
+        let mut reservation = stages.time("claim", claim(leader, recipe, code)).await?;
         let preparing = async {
-            let pod = reservation.until(|pod| pod.started).await?;
-            load(&leader.resources, &pod, &code.load).await?;
+            let pod = stages.time("start", reservation.until(|pod| pod.started)).await?;
+            load(&leader.resources, &pod, code, stages).await?;
             let ready = reservation
                 .until(|now| {
                     now.function.is_some() && (now.healthy || now.restarts != pod.restarts)
@@ -148,16 +152,26 @@ async fn create(leader: &Leader, recipe: &Recipe, code: &Code) -> Result<Reserva
 }
 
 /// Loads a pod of the function's own Deployment.
-pub async fn in_place(leader: &Leader, code: &Code, pod: &FunctionPod) -> Result<(), Setback> {
-    attempt(leader, code, load(&leader.resources, pod, &code.load)).await?;
+pub async fn in_place(
+    leader: &Leader,
+    code: &Code,
+    pod: &FunctionPod,
+    stages: &Stages<'_>,
+) -> Result<(), Setback> {
+    attempt(leader, code, stages, load(&leader.resources, pod, code, stages)).await?;
     persist(|| patch_pod(leader, pod, served(pod))).await;
     Ok(())
 }
 
 /// Loads the one pod of an `infinite` Environment. A pod takes each function once, so one that has
 /// had this function is set aside: its pool makes another, and all its functions move there.
-pub async fn in_shared_pod(leader: &Leader, recipe: &Recipe, code: &Code) -> Result<(), Setback> {
-    let pod = attempt(leader, code, async {
+pub async fn in_shared_pod(
+    leader: &Leader,
+    recipe: &Recipe,
+    code: &Code,
+    stages: &Stages<'_>,
+) -> Result<(), Setback> {
+    let pod = attempt(leader, code, stages, async {
         loop {
             if let Some(pod) = leader
                 .resources
@@ -168,7 +182,7 @@ pub async fn in_shared_pod(leader: &Leader, recipe: &Recipe, code: &Code) -> Res
                 pod.problem.clone().map_or(Ok(()), |fault| Err(Setback::lasting(fault)))?;
                 let mut is_used_up = pod.lost_its_code() || pod.is_for(&recipe.key);
                 if pod.started && !is_used_up {
-                    match load(&leader.resources, &pod, &code.load).await {
+                    match load(&leader.resources, &pod, code, stages).await {
                         Err(setback)
                             if setback.fault.reason == loading::Reason::AlreadyLoaded.as_str() =>
                         {

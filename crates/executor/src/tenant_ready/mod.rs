@@ -1,5 +1,6 @@
 //! Keeps `FissionReady` in each tenant's Namespace, from what every replica says.
 
+pub mod timing;
 mod verdict;
 mod write;
 
@@ -11,6 +12,7 @@ use std::{
 
 use kube::Client;
 use ns_lifecycle::{Backoff, KeyQueue, describe_error};
+use service::status::Detail;
 use service::{Server, status::Mirror};
 use tokio::{
     task::JoinSet,
@@ -56,7 +58,7 @@ pub async fn keep(server: Server, client: Client) -> anyhow::Result<()> {
             queue.push(change.name.clone());
         }
     });
-    let mirror = Mirror::start(&server);
+    let mirror = Mirror::start(&server, Detail::Brief);
     mirror.filled().await;
     let (pending, timers, writes, replaced) = Default::default();
     let mut writer = Writer { server, client, mirror, pending, timers, writes, replaced };

@@ -59,12 +59,11 @@ pub async fn write(
     );
     let patch = json!({ "metadata": { "uid": namespace.identity.uid }, "status": { "conditions": [entry] } });
     let api = Api::<Namespace>::all(client.clone());
-    match api
-        .patch_status(&namespace.identity.name, &PatchParams::default(), &Patch::Strategic(patch))
-        .await
+    let (name, patch) = (&namespace.identity.name, Patch::Strategic(patch));
+    if service::unless_outdated(api.patch_status(name, &PatchParams::default(), &patch).await)?
+        .is_none()
     {
-        Err(kube::Error::Api(refusal)) if matches!(refusal.code, 404 | 409) => return Ok(()),
-        result => drop(result?),
+        return Ok(());
     }
     let (type_, reason, message) = match verdict {
         Verdict::Ready => ("Normal", "TenantReady", "Fissile serves this namespace"),

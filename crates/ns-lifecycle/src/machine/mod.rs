@@ -16,6 +16,7 @@ use std::{
 use tokio::time::Instant;
 
 use self::{part::Part, record::Record};
+use crate::PartLoad;
 use crate::{NamespaceView, PartState, PartStatus, Phase, Scope, Settings, Tenant, TenantStatus};
 pub(crate) use part::{Operation, PartId};
 
@@ -47,6 +48,7 @@ struct Line {
     name: Arc<str>,
     waiting: VecDeque<Arc<str>>,
     running: usize,
+    failures: u64,
 }
 
 pub(crate) struct Machine {
@@ -79,7 +81,10 @@ impl Machine {
     pub fn subscribe(&mut self, name: &str, now: Instant) -> PartId {
         self.parts_ever += 1;
         let id = PartId(self.parts_ever);
-        self.lines.insert(id, Line { name: name.into(), waiting: VecDeque::new(), running: 0 });
+        self.lines.insert(
+            id,
+            Line { name: name.into(), waiting: VecDeque::new(), running: 0, failures: 0 },
+        );
         self.update_all(now, |record| {
             let mut part = Part::new(id);
             match record.phase {
@@ -166,6 +171,7 @@ impl Machine {
         let name = call.scope.namespace();
         let Some(line) = self.lines.get_mut(&call.part) else { return };
         line.running -= 1;
+        line.failures += u64::from(result.is_err());
         let Some(record) = self.records.get_mut(name) else { return };
         let is_current = record.round == call.round;
         let Some(part) = record.part(call.part) else { return };
@@ -220,6 +226,15 @@ impl Machine {
 
     pub fn names(&self) -> impl Iterator<Item = &Arc<str>> {
         self.records.keys()
+    }
+
+    pub fn load(&self) -> Vec<PartLoad> {
+        let load = |line: &Line| PartLoad {
+            name: line.name.clone(),
+            waiting: line.waiting.len(),
+            failures: line.failures,
+        };
+        self.lines.values().map(load).collect()
     }
 
     pub fn status(&self, name: &str, now: Instant) -> Option<TenantStatus> {

@@ -91,6 +91,11 @@ impl<T: Send + Sync + 'static> Cache<T> {
         self.store.index.list(namespace)
     }
 
+    /// How many objects a namespace has.
+    pub fn count(&self, namespace: &str) -> usize {
+        self.store.index.count(namespace)
+    }
+
     /// Calls back on each change from now on. The callback runs on the watch's task: it must be
     /// quick, and must not register a listener on this cache.
     pub fn on_change(&self, callback: impl Fn(&Change<T>) + Send + Sync + 'static) -> Listener {

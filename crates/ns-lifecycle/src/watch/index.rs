@@ -42,6 +42,10 @@ impl<T> Index<T> {
         self.0.get(namespace).map(|objects| objects.values().cloned().collect()).unwrap_or_default()
     }
 
+    pub fn count(&self, namespace: &str) -> usize {
+        self.0.get(namespace).map_or(0, |objects| objects.len())
+    }
+
     /// The objects of one namespace, or of all.
     pub fn entries(&self, within: Option<&str>) -> Vec<Entry<Arc<T>>> {
         let mut entries = Vec::new();

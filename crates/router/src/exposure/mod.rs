@@ -16,9 +16,9 @@ use serde_json::Value;
 use service::{Fault, Server};
 use workload::{Install, Kind, Made, Objects, Trouble, marks, object_name};
 
-use crate::table::{HostError, Hosts};
 use entrance::{Entrance, HttpRoute, Ingress};
 pub use policy::Policy;
+use route_table::{HostError, Hosts};
 pub use wish::Wish;
 
 const PART: &str = "triggers";

@@ -11,15 +11,16 @@ use std::{
 use service::policy::{Limit, Policies};
 use tokio::time::sleep;
 
-use super::Gates;
+use super::{Gates, calls::Calls};
 use crate::wire::Failure;
 
 /// Status names a limit until it has refused no call for at least this long.
 const CALM: Duration = Duration::from_secs(5);
 
-/// It lives for as long as the tenant has a gate. A call that it admits takes no lock.
+/// It lives for as long as the tenant has a gate.
 pub struct Allowance {
-    tenant: Arc<str>,
+    pub(super) tenant: Arc<str>,
+    pub calls: Calls,
     gates: Arc<Gates>,
     in_flight: Arc<Meter>,
     queued: Arc<Meter>,
@@ -72,7 +73,8 @@ impl Meter {
 
 impl Allowance {
     pub(super) fn new(tenant: Arc<str>, gates: Arc<Gates>) -> Self {
-        Self { tenant, gates, in_flight: Arc::default(), queued: Arc::default() }
+        let (calls, in_flight, queued) = Default::default();
+        Self { tenant, calls, gates, in_flight, queued }
     }
 
     /// Lets a call begin.
@@ -89,6 +91,11 @@ impl Allowance {
     pub(super) fn enqueue(self: &Arc<Self>) -> Result<Counted, Failure> {
         let counted = self.queued.take(self.policies().of(&self.tenant).queued_calls);
         counted.ok_or_else(|| self.refuse(Limit::QueuedCalls, &self.queued))
+    }
+
+    pub(super) fn used(&self, limit: Limit) -> usize {
+        let meter = if limit == Limit::QueuedCalls { &self.queued } else { &self.in_flight };
+        meter.count.load(SeqCst) as usize
     }
 
     pub(super) fn is_suspended(&self) -> bool {

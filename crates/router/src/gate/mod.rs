@@ -1,6 +1,8 @@
 //! One gate per function: its slots, the calls that wait for one, and its connections.
 
 mod allowance;
+mod calls;
+mod metrics;
 mod registry;
 
 use std::{
@@ -17,7 +19,9 @@ use tokio::{sync::oneshot, time::timeout_at};
 use crate::wire::{Backend, Failure};
 use allowance::Allowance;
 pub use allowance::Counted;
+pub use calls::CallKind;
 pub use registry::Gates;
+use service::Span;
 
 /// Calls that may wait for one function in one router.
 const LONGEST_QUEUE: usize = 1024;
@@ -49,6 +53,8 @@ struct State {
     backends: HashMap<PodId, Arc<Backend>>,
     waiting: BTreeMap<u64, oneshot::Sender<Result<Slot, Failure>>>,
     tickets: u64,
+    /// Of a call that waits, for the executor to add its cold start to.
+    trace: Option<String>,
     /// The function or its tenant is gone.
     closed: bool,
     /// A report is due within [`REPORT_USE_EVERY`], so a call need not ask for one.
@@ -94,8 +100,12 @@ impl Drop for Slot {
 
 impl Gate {
     /// Takes a slot, waiting in turn if none is free. `since` is when the call began to wait.
-    pub async fn enter(self: &Arc<Self>, since: tokio::time::Instant) -> Result<Slot, Failure> {
-        let (mut answer, _ticket, _queued, limits) = {
+    pub async fn enter(
+        self: &Arc<Self>,
+        since: tokio::time::Instant,
+        call: &Span,
+    ) -> Result<Slot, Failure> {
+        let (mut answer, _waiting, limits) = {
             let mut state = self.state.lock();
             if let Some(slot) =
                 state.waiting.is_empty().then(|| self.take_slot(&mut state)).flatten()
@@ -111,8 +121,12 @@ impl Gate {
             state.tickets += 1;
             let ticket = state.tickets;
             state.waiting.insert(ticket, sender);
+            let span = call.child("queue");
+            if span.is_recorded() && state.trace.is_none() {
+                state.trace = span.reference();
+            }
             self.note_use(&mut state, Urgency::Now);
-            (answer, Ticket(self, ticket), queued, state.limits)
+            (answer, (Ticket(self, ticket), queued, span), state.limits)
         };
         let is_at_limit = || self.state.lock().holder.supply() == Supply::AtLimit;
         for limit in [limits.queue.min(limits.start), limits.queue.max(limits.start)] {
@@ -181,6 +195,19 @@ impl Gate {
 
     pub fn report(&self) -> Report {
         self.state.lock().report()
+    }
+
+    fn take_trace(&self) -> Option<String> {
+        self.state.lock().trace.take()
+    }
+
+    pub fn count_failure(&self, failure: Failure) {
+        if let Some((component, reason)) = failure.component().zip(failure.reason()) {
+            self.gates
+                .failures
+                .get_or_create(&[("component", component), ("reason", reason)])
+                .inc();
+        }
     }
 
     /// Runs once per [`REPORT_USE_EVERY`] while the gate is in use.

@@ -5,6 +5,8 @@ use std::sync::{Arc, Weak};
 use dashmap::DashMap;
 use ns_lifecycle::KeyQueue;
 use parking_lot::Mutex;
+use prometheus_client::metrics::{counter::Counter, family::Family};
+use rpc::v1::SlotReport;
 use service::{Server, policy::Policies};
 use slots::{Assignment, FunctionKey, Report, Version};
 use tokio::time::{MissedTickBehavior, interval};
@@ -15,6 +17,7 @@ use crate::supply::Supply;
 pub struct Gates {
     pub supply: Supply,
     pub(super) policies: Policies,
+    pub(super) failures: Family<[(&'static str, &'static str); 2], Counter>,
     allowances: DashMap<Arc<str>, Weak<Allowance>>,
     /// A gate lives for as long as a route or a call refers to it.
     gates: DashMap<FunctionKey, Weak<Gate>>,
@@ -26,23 +29,18 @@ pub struct Gates {
 
 impl Gates {
     pub fn new(supply: Supply, server: &Server) -> Arc<Self> {
-        let (policies, metrics) = (server.policies.clone(), &server.metrics);
-        let (allowances, gates, unreported, declined, in_use) = Default::default();
-        let gates =
-            Arc::new(Self { supply, policies, allowances, gates, unreported, declined, in_use });
-        let total = |count: fn(Report) -> u32| {
-            let gates = gates.clone();
-            move || gates.all().iter().map(|gate| count(gate.report()) as usize).sum()
-        };
-        let in_flight = |report: Report| {
-            report.open_calls + report.pods.iter().map(|pod| pod.busy).sum::<u32>()
-        };
-        metrics.gauge("fissile_calls_in_flight", "Calls that have a pod.", total(in_flight));
-        metrics.gauge(
-            "fissile_calls_waiting",
-            "Calls that wait for a pod.",
-            total(|report| report.waiting),
-        );
+        let help = "Calls that the platform failed, by cause.";
+        let gates = Arc::new(Self {
+            supply,
+            policies: server.policies.clone(),
+            failures: server.metrics.add("fission_invocation_failures", help, Family::default()),
+            allowances: DashMap::new(),
+            gates: DashMap::new(),
+            unreported: KeyQueue::default(),
+            declined: DashMap::new(),
+            in_use: Mutex::default(),
+        });
+        super::metrics::export(&gates, server);
         gates
     }
 
@@ -73,6 +71,14 @@ impl Gates {
         })
     }
 
+    pub(super) fn find_allowance(&self, tenant: &str) -> Option<Arc<Allowance>> {
+        self.allowances.get(tenant)?.upgrade()
+    }
+
+    pub(super) fn allowances(&self) -> Vec<Arc<Allowance>> {
+        self.allowances.iter().filter_map(|allowance| allowance.upgrade()).collect()
+    }
+
     pub fn all(&self) -> Vec<Arc<Gate>> {
         self.gates.iter().filter_map(|gate| gate.upgrade()).collect()
     }
@@ -87,9 +93,12 @@ impl Gates {
         }
     }
 
-    pub fn report(&self, function: &FunctionKey) -> Report {
+    pub fn report(&self, function: &FunctionKey) -> SlotReport {
         let seen = self.declined.remove(function).map(|(_, version)| version);
-        self.get(function).map_or(Report { seen, ..Report::default() }, |gate| gate.report())
+        match self.get(function) {
+            Some(gate) => SlotReport::pack(function, gate.report(), gate.take_trace()),
+            None => SlotReport::pack(function, Report { seen, ..Report::default() }, None),
+        }
     }
 
     /// Forgets what was to be said on a stream that has ended: the next one starts with everything.

@@ -1,5 +1,6 @@
 //! The part that keeps each tenant's routes in the table.
 
+mod explain;
 mod resources;
 mod status;
 mod tenant;
@@ -13,6 +14,8 @@ use async_trait::async_trait;
 use dashmap::DashMap;
 use ns_lifecycle::{Cache, NamespaceSubscriber, Scope, Subscription, Tenant};
 use parking_lot::Mutex;
+use route_table::{Hosts, Rule, Table};
+use service::metrics::{gauge, label};
 use service::{
     Server,
     policy::{Limit, PolicyBook},
@@ -25,7 +28,6 @@ use crate::{
     cors::Cors,
     gate::{Gate, Gates},
     policy,
-    table::{Hosts, Table},
     wire::FunctionHeaders,
 };
 
@@ -47,6 +49,7 @@ pub struct Callee {
 /// What a route leads to.
 pub struct Target {
     callees: Vec<(Arc<Callee>, u32)>,
+    pub rule: Arc<Rule>,
     pub keep_prefix: bool,
     pub cors: Option<Arc<Cors>>,
 }
@@ -58,7 +61,7 @@ impl Target {
 
     fn is_same(&self, other: &Self) -> bool {
         let identify = |(callee, weight): &(Arc<Callee>, u32)| (Arc::as_ptr(callee), *weight);
-        (self.keep_prefix, &self.cors) == (other.keep_prefix, &other.cors)
+        (&self.rule, self.keep_prefix, &self.cors) == (&other.rule, other.keep_prefix, &other.cors)
             && self.callees.iter().map(identify).eq(other.callees.iter().map(identify))
     }
 }
@@ -103,9 +106,11 @@ impl Routes {
             on_applied: Mutex::default(),
         });
         let counted = routes.clone();
-        server
-            .metrics
-            .gauge("fission_router_routes", "Routes in the table.", move || counted.table.len());
+        server.metrics.series("fission_router_routes", "Routes in the table.", move || {
+            vec![(label("listener", "public"), gauge(counted.table.len() as u64))]
+        });
+        let triggers = routes.triggers.clone();
+        server.usage.add_limited(Limit::Routes, move |tenant| triggers.count(tenant));
         routes
     }
 
@@ -194,6 +199,7 @@ impl Routes {
         for (name, old) in &before.callees {
             if applied.callees.get(name).is_none_or(|new| new.function.key != old.function.key) {
                 old.gate.close();
+                old.gate.allowance.calls.forget_function(name);
             }
         }
         self.tenants.insert(tenant.clone(), Arc::new(applied));

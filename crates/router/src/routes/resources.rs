@@ -2,18 +2,12 @@
 
 use std::{sync::Arc, time::Duration};
 
-use fission_api::{
-    Function, FunctionSpec, HttpTrigger, Streaming, TriggerPath, conditions::reasons,
-};
+use fission_api::{Function, FunctionSpec, HttpTrigger, Streaming, conditions::reasons};
+use route_table::Rule;
 use service::{Fault, Stored};
 use slots::FunctionKey;
 
-use crate::{
-    cors::Cors,
-    exposure::Wish,
-    gate::Limits,
-    table::{Rule, RulePath},
-};
+use crate::{cors::Cors, exposure::Wish, gate::Limits};
 
 /// Time for the executor to give up first, so that the Function's condition names the cause.
 const START_MARGIN: Duration = Duration::from_secs(10);
@@ -33,13 +27,8 @@ pub type Trigger = Stored<TriggerRule>;
 pub fn trigger(trigger: HttpTrigger) -> Trigger {
     let mut stored = Stored::of(trigger, |spec, namespace, _| {
         spec.validate(namespace)?;
-        let path = match spec.path() {
-            TriggerPath::Exact(path) => RulePath::Exact(path),
-            TriggerPath::Prefix(path) => RulePath::Prefix(path),
-        };
-        let methods = spec.methods().into_iter().filter_map(|method| method.as_str().parse().ok());
-        let rule = Rule::new(&spec.host, path, methods)
-            .map_err(|error| Fault::new(reasons::INVALID_ROUTE_TEMPLATE, error))?;
+        let rule =
+            Rule::of(&spec).map_err(|error| Fault::new(reasons::INVALID_ROUTE_TEMPLATE, error))?;
         let functions =
             spec.function_ref.targets().into_iter().map(|(name, weight)| (name.to_owned(), weight));
         Ok(TriggerRule {

@@ -12,6 +12,7 @@ use fission_api::{
 };
 use kube::Client;
 use ns_lifecycle::{NamespaceSubscriber, Scope, Subscription};
+use route_table::Conflict;
 use service::{Fault, Server};
 
 use super::{
@@ -19,11 +20,7 @@ use super::{
     resources::Trigger,
     tenant::{ROUTE_LIMIT_REACHED, Resolved},
 };
-use crate::{
-    exposure::{Exposure, host_fault},
-    policy,
-    table::Conflict,
-};
+use crate::exposure::{Exposure, host_fault};
 
 /// A tenant with more to write than fits in this time goes to the back of the line.
 const LONGEST_TURN: Duration = Duration::from_secs(2);
@@ -104,7 +101,7 @@ impl NamespaceSubscriber for TriggerStatus {
         });
         let hosts = routes.table.hosts();
         let exposed = self.exposure.apply(&self.client, scope, &hosts, wishes.collect()).await?;
-        let suspension = routes.server.policies.of(tenant).suspended.then(policy::suspension);
+        let suspension = routes.server.policies.of(tenant).suspended.then(Fault::suspension);
         let began = Instant::now();
         for ((trigger, _), verdict) in triggers.iter().zip(&verdicts) {
             if began.elapsed() > LONGEST_TURN {

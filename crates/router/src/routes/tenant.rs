@@ -9,7 +9,7 @@ use super::{
     Callee, Target,
     resources::{Trigger, TriggerRule},
 };
-use crate::table::Route;
+use route_table::Route;
 
 pub const ROUTE_LIMIT_REACHED: &str = "RouteLimitReached";
 
@@ -70,7 +70,8 @@ impl Applied {
             Ok((callee.clone(), *weight))
         };
         let callees = spec.functions.iter().map(callee).collect::<Result<_, Fault>>()?;
-        let target = Target { callees, keep_prefix: spec.keep_prefix, cors: spec.cors.clone() };
+        let (rule, cors) = (spec.rule.clone(), spec.cors.clone());
+        let target = Target { callees, rule, keep_prefix: spec.keep_prefix, cors };
         let place = self.triggers.binary_search_by(|(trigger, _)| (*trigger.name).cmp(name));
         let before = place.ok().and_then(|place| self.triggers.get(place)?.1.as_ref().ok());
         Ok(before

@@ -177,7 +177,7 @@ impl NamespaceSubscriber for Clock {
             shared.routes.functions.open(scope, tenant)
         )?;
         let timers = shared.timers.list(tenant);
-        let suspension = shared.policies.of(tenant).suspended.then(policy::suspension);
+        let suspension = shared.policies.of(tenant).suspended.then(Fault::suspension);
         self.schedule(tenant, if suspension.is_some() { &[] } else { &timers });
         for timer in timers {
             let stopped = timer.spec.as_ref().err().or(suspension.as_ref());

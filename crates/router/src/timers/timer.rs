@@ -50,17 +50,19 @@ pub async fn fire(routes: &Routes, timer: &Timer) -> Result<StatusCode, Failure>
     let callee = callee.ok_or(Failure::NotFound)?;
     let (mut head, ()) = Request::new(()).into_parts();
     (head.method, head.uri) = (plan.method.clone(), plan.target.clone().into());
+    let request_id = RequestId::of(&head.headers);
     let rewrite = Rewrite {
         function: &callee.headers,
         path: UpstreamPath::After(0),
         params: Vec::new(),
-        request_id: &RequestId::of(&head.headers),
+        request_id: &request_id,
         peer: Ipv4Addr::LOCALHOST.into(),
     };
     wire::rewrite_request(&mut head, rewrite);
     head.headers.insert(CONTENT_LENGTH, 0.into());
     head.headers.extend(HeaderValue::from_str(&timer.name).ok().map(|name| (TIMER_NAME, name)));
-    let response = proxy::call(&callee, Request::from_parts(head, Body::empty())).await?;
+    let response =
+        proxy::call(&callee, "", &request_id, Request::from_parts(head, Body::empty())).await?;
     let (status, mut pieces) = (response.status(), response.into_body().into_data_stream());
     while let Some(piece) = pieces.next().await {
         piece.or(Err(Failure::FunctionError))?;

@@ -126,7 +126,11 @@ impl Policies {
             removed
         });
         if changed && is_reached {
-            tracing::info!(namespace, limit = limit.name(), "a tenant has reached a limit");
+            tracing::info!(
+                tenant = namespace,
+                limit = limit.name(),
+                "a tenant has reached a limit"
+            );
         }
     }
 

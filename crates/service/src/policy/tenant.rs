@@ -74,6 +74,17 @@ impl fmt::Display for Limit {
 }
 
 impl TenantPolicy {
+    pub fn most(&self, limit: Limit) -> Option<u64> {
+        match limit {
+            Limit::CallsInFlight => self.calls_in_flight.map(u64::from),
+            Limit::QueuedCalls => self.queued_calls.map(u64::from),
+            Limit::Pods => self.pods.map(u64::from),
+            Limit::ParallelBuilds => self.parallel_builds.map(u64::from),
+            Limit::Routes => self.routes.map(u64::from),
+            Limit::StoredBytes => self.stored_bytes,
+        }
+    }
+
     /// These settings, but for the fields that `overrides` names.
     pub(super) fn with(mut self, overrides: &Overrides) -> Self {
         for setting in &overrides.0 {

@@ -1,8 +1,13 @@
 //! This replica's own tenants, as gRPC messages.
 
+use std::{collections::HashSet, sync::Arc};
+
 use jiff::Timestamp;
 use ns_lifecycle::{PartState, PartStatus};
-use rpc::v1::{Part, Phase, Replica, Role, Synced, Tenant, part::State, tenant_event::Event};
+use rpc::v1::{
+    Part, Phase, Replica, Role, Synced, Tenant, WatchTenantsRequest, part::State,
+    tenant_event::Event,
+};
 use tokio::sync::mpsc::{Sender, error::SendError};
 
 use crate::{Server, policy::PolicyBook};
@@ -14,30 +19,44 @@ pub(super) fn role(server: &Server) -> Role {
     if *server.election.is_leader().borrow() { Role::Leader } else { Role::Standby }
 }
 
-pub(super) fn tenant(server: &Server, name: &str) -> Option<Tenant> {
+/// How much a replica says of a tenant.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Detail {
+    Full,
+    /// Enough to tell whether it is ready, and if not, why.
+    Brief,
+}
+
+impl Detail {
+    pub(super) fn of(request: &WatchTenantsRequest) -> Self {
+        if request.brief { Self::Brief } else { Self::Full }
+    }
+}
+
+pub(super) fn tenant(server: &Server, name: &str, detail: Detail) -> Option<Tenant> {
     // A leader's parts are all there only if it led both before and after the snapshot.
     let role_before = role(server);
     let status = server.manager.status(name)?;
     let role = if role_before == Role::Leader { role(server) } else { role_before };
     let own = server.peers.own();
-    let parts: Vec<_> = status.parts.iter().map(part).collect();
-    let failed = parts.iter().find(|part| !part.last_error.is_empty());
-    let (suspended, rejected_settings) = standing(&server.policies.book(), name);
-    let reached = server.policies.limits_reached().borrow().get(name).cloned();
-    let replica = Replica {
+    let error = |part: &PartStatus| Some(format!("{}: {}", part.name, part.last_error.as_ref()?));
+    let mut replica = Replica {
         component: own.component.name().to_owned(),
         pod: own.pod.to_string(),
         role: role.into(),
         phase: phase(status.phase).into(),
         uid: status.tenant.uid.to_string(),
-        last_error: failed
-            .map(|part| format!("{}: {}", part.name, part.last_error))
-            .unwrap_or_default(),
-        parts,
-        limits_reached: reached.into_iter().flatten().map(|limit| limit.to_string()).collect(),
-        suspended,
-        rejected_settings,
+        last_error: status.parts.iter().find_map(error).unwrap_or_default(),
+        ..Replica::default()
     };
+    if detail == Detail::Full {
+        let book = server.policies.book();
+        let reached = server.policies.limits_reached().borrow().get(name).cloned();
+        replica.parts = status.parts.iter().map(part).collect();
+        replica.limits_reached = reached.iter().flatten().map(ToString::to_string).collect();
+        replica.usage = server.usage.of(name, book.of(name));
+        (replica.suspended, replica.rejected_settings) = standing(&book, name);
+    }
     Some(Tenant { namespace: name.to_owned(), replicas: vec![replica] })
 }
 
@@ -49,10 +68,12 @@ fn standing(book: &PolicyBook, name: &str) -> (bool, Vec<String>) {
 
 pub(super) async fn send_changes(
     server: Server,
+    detail: Detail,
     events: Sender<Event>,
 ) -> Result<(), SendError<Event>> {
     let event = |name: &str| {
-        tenant(&server, name).map_or_else(|| Event::Forgotten(name.to_owned()), Event::Changed)
+        tenant(&server, name, detail)
+            .map_or_else(|| Event::Forgotten(name.to_owned()), Event::Changed)
     };
     server.manager.namespaces().listed().await;
     let (mut changes, mut is_leader) = (server.manager.changes(), server.election.is_leader());
@@ -60,6 +81,7 @@ pub(super) async fn send_changes(
     let (mut book, mut reached) = (server.policies.book(), limits.borrow().clone());
     loop {
         is_leader.mark_unchanged();
+        let mut uneventful = HashSet::new();
         let role = role(&server).into();
         for name in server.manager.names() {
             events.send(event(&name)).await?;
@@ -69,8 +91,13 @@ pub(super) async fn send_changes(
             tokio::select! {
                 biased;
                 Ok(()) = is_leader.changed() => break,
-                name = changes.next() => events.send(event(&name)).await?,
-                Ok(()) = edits.changed() => {
+                name = changes.next() => {
+                    let event = event(&name);
+                    if detail == Detail::Full || is_news(&mut uneventful, name, &event) {
+                        events.send(event).await?;
+                    }
+                }
+                Ok(()) = edits.changed(), if detail == Detail::Full => {
                     let before = std::mem::replace(&mut book, server.policies.book());
                     for name in server.manager.names() {
                         if standing(&before, &name) != standing(&book, &name) {
@@ -78,7 +105,7 @@ pub(super) async fn send_changes(
                         }
                     }
                 }
-                Ok(()) = limits.changed() => {
+                Ok(()) = limits.changed(), if detail == Detail::Full => {
                     let before = std::mem::replace(&mut reached, limits.borrow().clone());
                     for name in before.keys().chain(reached.keys()) {
                         if before.get(name) != reached.get(name) {
@@ -87,6 +114,22 @@ pub(super) async fn send_changes(
                     }
                 }
             }
+        }
+    }
+}
+
+/// Of the steps of an onboarding that goes well, only the first is news. `uneventful` holds the
+/// tenants whose last event was such a step.
+fn is_news(uneventful: &mut HashSet<Arc<str>>, name: Arc<str>, event: &Event) -> bool {
+    let is_step = |replica: &Replica| {
+        matches!(replica.phase(), Phase::Discovered | Phase::Registering)
+            && replica.last_error.is_empty()
+    };
+    match event {
+        Event::Changed(tenant) if tenant.replicas.iter().all(is_step) => uneventful.insert(name),
+        _ => {
+            uneventful.remove(&name);
+            true
         }
     }
 }

@@ -20,6 +20,7 @@ use tokio::{
 };
 use tokio_util::task::AbortOnDropHandle;
 
+use super::Detail;
 use super::{PEER_TIMEOUT, blank, dial, local, stream_of};
 use crate::{Peer, Server};
 
@@ -36,7 +37,8 @@ struct Followed {
     peer: Peer,
     /// Its role once it has sent all its tenants, or why it cannot be heard. `None` at first.
     link: Option<Result<Role, String>>,
-    tenants: HashMap<Arc<str>, Replica>,
+    /// Without the names of component and pod, which would be the same in each.
+    tenants: HashMap<Arc<str>, Box<Replica>>,
 }
 
 #[derive(Default)]
@@ -54,9 +56,9 @@ pub struct Mirror {
 }
 
 impl Mirror {
-    pub fn start(server: &Server) -> Self {
+    pub fn start(server: &Server, detail: Detail) -> Self {
         let shared = Arc::<Shared>::default();
-        let task = tokio::spawn(follow_all(server.clone(), shared.clone()));
+        let task = tokio::spawn(follow_all(server.clone(), detail, shared.clone()));
         Self { shared, _task: AbortOnDropHandle::new(task) }
     }
 
@@ -75,10 +77,12 @@ impl Mirror {
     pub fn views(&self, name: &str) -> Vec<PeerView> {
         let view = |followed: &Followed| {
             let replica = match &followed.link {
-                Some(Ok(role)) => followed.tenants.get(name).cloned().unwrap_or_else(|| Replica {
-                    role: (*role).into(),
-                    ..blank(&followed.peer, None)
-                }),
+                Some(Ok(role)) => match (followed.tenants.get(name), blank(&followed.peer, None)) {
+                    (Some(known), Replica { component, pod, .. }) => {
+                        Replica { component, pod, ..Replica::clone(known) }
+                    }
+                    (None, blank) => Replica { role: (*role).into(), ..blank },
+                },
                 Some(Err(error)) => blank(&followed.peer, Some(error)),
                 None => blank(&followed.peer, Some(&"no answer yet".to_owned())),
             };
@@ -114,7 +118,12 @@ impl Shared {
         let name = Arc::<str>::from(name);
         if let Some(followed) = self.peers.lock().get_mut(pod) {
             match replica {
-                Some(replica) => followed.tenants.insert(name.clone(), replica),
+                Some(replica) => {
+                    let (component, pod) = Default::default();
+                    followed
+                        .tenants
+                        .insert(name.clone(), Box::new(Replica { component, pod, ..replica }))
+                }
                 None => followed.tenants.remove(&name),
             };
         }
@@ -122,7 +131,7 @@ impl Shared {
     }
 }
 
-async fn follow_all(server: Server, shared: Arc<Shared>) {
+async fn follow_all(server: Server, detail: Detail, shared: Arc<Shared>) {
     let peers_changed = Arc::new(Notify::new());
     let notify = peers_changed.clone();
     let _listener = server.peers.on_change(move || notify.notify_one());
@@ -142,6 +151,7 @@ async fn follow_all(server: Server, shared: Arc<Shared>) {
             let start = || {
                 AbortOnDropHandle::new(tokio::spawn(follow(
                     server.clone(),
+                    detail,
                     shared.clone(),
                     peer.pod.clone(),
                 )))
@@ -152,11 +162,11 @@ async fn follow_all(server: Server, shared: Arc<Shared>) {
     }
 }
 
-async fn follow(server: Server, shared: Arc<Shared>, pod: Arc<str>) {
+async fn follow(server: Server, detail: Detail, shared: Arc<Shared>, pod: Arc<str>) {
     let mut failures = 0;
     loop {
         let reading = async {
-            let mut events = timeout(PEER_TIMEOUT, open(&server, &pod))
+            let mut events = timeout(PEER_TIMEOUT, open(&server, detail, &pod))
                 .await
                 .map_err(|_| "no answer".to_owned())??;
             while let Some(event) = events.try_next().await? {
@@ -182,15 +192,21 @@ async fn follow(server: Server, shared: Arc<Shared>, pod: Arc<str>) {
 
 async fn open(
     server: &Server,
+    detail: Detail,
     pod: &Arc<str>,
 ) -> Result<BoxStream<'static, Result<Event, String>>, String> {
     if *pod == server.peers.own().pod {
-        return Ok(stream_of(|events| local::send_changes(server.clone(), events)).map(Ok).boxed());
+        return Ok(stream_of(|events| local::send_changes(server.clone(), detail, events))
+            .map(Ok)
+            .boxed());
     }
     let describe = |status: tonic::Status| status.message().to_owned();
     let mut client = dial(&server.peers.get(pod).ok_or("its pod is gone")?).await?;
     let events = client
-        .watch_tenants(WatchTenantsRequest { all_components: false })
+        .watch_tenants(WatchTenantsRequest {
+            all_components: false,
+            brief: detail == Detail::Brief,
+        })
         .await
         .map_err(describe)?;
     Ok(events
@@ -202,9 +218,10 @@ async fn open(
 
 pub(super) async fn send_changes(
     server: Server,
+    detail: Detail,
     events: Sender<Event>,
 ) -> Result<(), SendError<Event>> {
-    let mirror = Mirror::start(&server);
+    let mirror = Mirror::start(&server, detail);
     let event = |name: Arc<str>| {
         let replicas: Vec<_> = mirror.views(&name).into_iter().map(|view| view.replica).collect();
         if replicas

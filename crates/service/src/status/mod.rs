@@ -23,6 +23,7 @@ use tokio_util::task::AbortOnDropHandle;
 use tonic::{Code, Request, Response, Status};
 
 use crate::{Connection, Peer, Server};
+pub use local::Detail;
 pub use mirror::{Mirror, PeerView};
 
 const PEER_TIMEOUT: Duration = Duration::from_secs(3);
@@ -125,7 +126,7 @@ impl status_server::Status for StatusService {
         let name: ns_lifecycle::NamespaceName = namespace
             .parse()
             .map_err(|error| Status::invalid_argument(format!("namespace: {error}")))?;
-        let own = local::tenant(&self.server, &name).into_iter().collect();
+        let own = local::tenant(&self.server, &name, Detail::Full).into_iter().collect();
         let request = &GetTenantRequest { namespace: name.to_string(), all_components: false };
         let ask = |mut peer: StatusClient<Connection>| async move {
             match peer.get_tenant(request.clone()).await {
@@ -153,7 +154,10 @@ impl status_server::Status for StatusService {
         let size = size.unwrap_or(LARGEST_PAGE);
         let names = self.server.manager.names();
         let later = names.iter().filter(|name| ***name > *request.page_token);
-        let own = later.filter_map(|name| local::tenant(&self.server, name)).take(size).collect();
+        let own = later
+            .filter_map(|name| local::tenant(&self.server, name, Detail::Full))
+            .take(size)
+            .collect();
         let forwarded = &ListTenantsRequest { all_components: false, ..request.clone() };
         let ask = |mut peer: StatusClient<Connection>| async move {
             Ok(peer.list_tenants(forwarded.clone()).await?.into_inner().tenants)
@@ -179,11 +183,11 @@ impl status_server::Status for StatusService {
         let permit = permit.map_err(|_| {
             Status::resource_exhausted(format!("{MOST_WATCHERS} watches are open already"))
         })?;
-        let server = self.server.clone();
+        let (server, detail) = (self.server.clone(), Detail::of(request.get_ref()));
         let events = if request.get_ref().all_components {
-            stream_of(|events| mirror::send_changes(server, events))
+            stream_of(|events| mirror::send_changes(server, detail, events))
         } else {
-            stream_of(|events| local::send_changes(server, events))
+            stream_of(|events| local::send_changes(server, detail, events))
         };
         Ok(Response::new(Box::pin(events.map(move |event| {
             let _held = &permit;

@@ -1,6 +1,7 @@
 //! The archives, on a volume or in S3, in Fission's layout.
 
 mod s3;
+mod totals;
 mod upload;
 
 use std::{fs, io, path::PathBuf, sync::Arc};
@@ -12,7 +13,7 @@ use ns_lifecycle::NamespaceName;
 use object_store::{
     GetResultPayload, ObjectStore, ObjectStoreExt, local::LocalFileSystem, path::Path,
 };
-use prometheus_client::metrics::gauge::Gauge;
+
 use tokio_util::io::ReaderStream;
 
 use crate::{
@@ -20,6 +21,7 @@ use crate::{
     refusal::Refusal,
 };
 pub use s3::S3Settings;
+pub use totals::Totals;
 pub use upload::Upload;
 
 const VOLUME_FOLDER: &str = "fission-functions";
@@ -35,9 +37,7 @@ pub struct Store {
     folder: String,
     /// Where the volume is mounted. S3 has none.
     volume: Option<PathBuf>,
-    /// As of the last full list, with this replica's changes since.
-    pub count: Gauge,
-    pub bytes: Gauge,
+    pub totals: Arc<Totals>,
 }
 
 pub struct Download {
@@ -69,7 +69,7 @@ impl Store {
 
     pub fn new(objects: Arc<dyn ObjectStore>, folder: &str, volume: Option<PathBuf>) -> Self {
         let folder = if folder.is_empty() { String::new() } else { format!("{folder}/") };
-        Self { objects, folder, volume, count: Gauge::default(), bytes: Gauge::default() }
+        Self { objects, folder, volume, totals: Arc::default() }
     }
 
     pub fn id_of(&self, name: &Name) -> String {
@@ -96,8 +96,7 @@ impl Store {
             archives.extend(name.map(|name| (name, object.size)));
         }
         if owner.is_none() {
-            self.count.set(archives.len() as i64);
-            self.bytes.set(archives.iter().map(|(_, size)| *size as i64).sum());
+            self.totals.replace(&archives);
         }
         archives.sort();
         Ok(archives)
@@ -122,8 +121,7 @@ impl Store {
     pub async fn delete(&self, name: &Name) -> Result<(), Refusal> {
         let size = self.size(name).await?;
         self.objects.delete(&self.path(name)?).await.map_err(or_not_found)?;
-        self.count.dec();
-        self.bytes.dec_by(size as i64);
+        self.totals.remove(name, size);
         Ok(())
     }
 }

@@ -15,6 +15,7 @@ const S3_PART_BYTES: usize = 5 << 20;
 /// Dropping it removes whatever was not committed.
 pub struct Upload<'a> {
     store: &'a Store,
+    name: Name,
     destination: Path,
     /// Where the parts go.
     target: Path,
@@ -32,6 +33,7 @@ impl Store {
         let destination = self.path(name)?;
         let mut upload = Upload {
             store: self,
+            name: name.clone(),
             target: destination.clone(),
             destination,
             staging: None,
@@ -88,8 +90,7 @@ impl Upload<'_> {
         if self.target != self.destination {
             store.objects.rename(&self.target, &self.destination).await?;
         }
-        store.count.inc();
-        store.bytes.inc_by(self.size as i64);
+        store.totals.add(&self.name, self.size);
         Ok(())
     }
 }

@@ -253,8 +253,5 @@ where
     let mut params = DeleteParams::background()
         .preconditions(Preconditions { uid: Some(uid.to_owned()), resource_version: None });
     params.grace_period_seconds = grace_seconds;
-    match api.delete(name, &params).await {
-        Err(kube::Error::Api(refusal)) if matches!(refusal.code, 404 | 409) => Ok(()),
-        result => result.map(drop),
-    }
+    service::unless_outdated(api.delete(name, &params).await).map(drop)
 }

@@ -90,6 +90,9 @@ pub async fn answer(
         return Ok(().into_response());
     }
     let loaded = runtime.functions.called_by(&head.headers)?;
+    if options.text("plain").is_some() {
+        return Ok(loaded.code.clone().into_response());
+    }
     let id = options.text("id").unwrap_or_default();
     let (_in_flight, seen) = runtime.calls.begin(id);
     if let Some(witness) = options.parse::<SocketAddr>("witness")? {

@@ -7,6 +7,7 @@
 //! | Option | Effect |
 //! |---|---|
 //! | `release=ID` | lets the held call `ID` go on, and does not count as a call |
+//! | `plain` | answers with the code alone, at the least cost |
 //! | `id=ID` | names the call |
 //! | `witness=ADDRESS` | sends a datagram with the id and the code there |
 //! | `hold` | waits to be released |

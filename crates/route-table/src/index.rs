@@ -11,7 +11,7 @@ const MAX_DEPTH: usize = 32;
 
 /// Maps claims to their holders. Clones share their memory.
 #[derive(Clone)]
-pub(super) struct Index<V> {
+pub(crate) struct Index<V> {
     shared: ByHost<V>,
     /// For each tenant's own hosts.
     tenants: SharedMap<Arc<str>, ByHost<V>>,

@@ -12,7 +12,7 @@ use super::rule::{Claim, sorted_set};
 use super::{Conflict, Route};
 
 /// A route with its namespace. The order is precedence: oldest first, then by namespace and name.
-pub(super) struct Placed<T> {
+pub(crate) struct Placed<T> {
     pub namespace: Arc<str>,
     pub route: Route<T>,
     /// `None` if its host is refused.
@@ -20,13 +20,13 @@ pub(super) struct Placed<T> {
 }
 
 /// A claim that passes from one route, or one version of a route, to another.
-pub(super) struct Handover<T> {
+pub(crate) struct Handover<T> {
     pub claim: Claim,
     pub from: Option<Arc<Placed<T>>>,
     pub to: Option<Arc<Placed<T>>>,
 }
 
-pub(super) struct Claims<T> {
+pub(crate) struct Claims<T> {
     /// Each tenant's routes, sorted by name.
     tenants: HashMap<Arc<str>, Vec<Arc<Placed<T>>>>,
     queues: HashMap<Claim, BTreeSet<Arc<Placed<T>>>>,
@@ -118,6 +118,11 @@ impl<T> Claims<T> {
         }
         let changed = from.as_ref().map(Arc::as_ptr) != to.as_ref().map(Arc::as_ptr);
         changed.then_some(Handover { claim, from, to })
+    }
+
+    /// The routes that make a claim, its holder first.
+    pub fn queue(&self, claim: &Claim) -> impl Iterator<Item = &Placed<T>> {
+        self.queues.get(claim).into_iter().flatten().map(|placed| &**placed)
     }
 
     /// `rank` counts the route's [spaces](Placed::spaces) from 0.

@@ -123,3 +123,22 @@ fn a_route_never_misses_while_its_tenant_is_replaced() {
         }
     });
 }
+
+#[test]
+fn an_explanation_lists_the_hidden_routes_by_precedence() {
+    let table = Table::default();
+    let post = Arc::new(Rule::new("", Exact("/a/b"), [Method::POST]).unwrap());
+    let post = Route { rule: post, ..route("post", 0, "", Exact("/")) };
+    table.set_tenant("a", vec![route("prefix", 1, "", Prefix("/a")), post]);
+    table
+        .set_tenant("b", vec![route("new", 3, "", Exact("/a/b")), route("no", 1, "", Exact("/c"))]);
+    table.set_tenant("c", vec![route("old", 2, "", Exact("/a/b"))]);
+    let names = |matches: Matches<String>| -> Vec<_> {
+        matches.iter().map(|(tenant, route)| format!("{tenant}/{}", route.name)).collect()
+    };
+    let explanation = table.explain("h.test", &Method::GET, "/a/b");
+    assert_eq!(*get(&table, "h.test", "/a/b").unwrap().target, "old");
+    assert_eq!(names(explanation.matches), ["c/old", "b/new", "a/prefix"]);
+    assert_eq!(names(explanation.other_methods), ["a/post"]);
+    assert_eq!(explanation.host_owner, "*");
+}

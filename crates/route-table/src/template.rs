@@ -11,7 +11,7 @@ use super::RuleError;
 const MAX_REGEX_BYTES: usize = 256 * 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) enum Kind {
+pub(crate) enum Kind {
     Exact,
     /// The text ends with a slash, and anything may follow it.
     Prefix,
@@ -19,14 +19,14 @@ pub(super) enum Kind {
 
 /// What a template demands of one path segment.
 #[derive(Debug)]
-pub(super) enum Step {
+pub(crate) enum Step {
     Literal(Box<[u8]>),
     NonEmpty,
 }
 
 /// Templates are equal if their kind and text are.
 #[derive(Debug)]
-pub(super) struct Template {
+pub(crate) struct Template {
     kind: Kind,
     text: Box<str>,
     steps: Box<[Step]>,
@@ -121,7 +121,7 @@ impl Hash for Template {
 }
 
 /// What follows each slash of a path. There is none if it does not start with one.
-pub(super) fn segments(path: &[u8]) -> impl Iterator<Item = &[u8]> + Clone {
+pub(crate) fn segments(path: &[u8]) -> impl Iterator<Item = &[u8]> + Clone {
     path.strip_prefix(b"/").into_iter().flat_map(|rest| rest.split(|byte| *byte == b'/'))
 }
 

@@ -15,7 +15,7 @@ pub struct Hosts {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Owner<'a> {
+pub(crate) enum Owner<'a> {
     Tenant(&'a str),
     Everyone,
     Nobody,
@@ -23,7 +23,7 @@ pub(super) enum Owner<'a> {
 
 /// The kinds of host on which a route answers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Reach {
+pub(crate) struct Reach {
     pub own: bool,
     pub shared: bool,
 }
@@ -60,7 +60,7 @@ impl Hosts {
         Self { suffix, owners, assigned, shares_routes }
     }
 
-    pub(super) fn owner<'a>(&'a self, host: &'a str) -> Owner<'a> {
+    pub(crate) fn owner<'a>(&'a self, host: &'a str) -> Owner<'a> {
         if let Some(tenant) = self.owners.get(host) {
             return Owner::Tenant(tenant);
         }
@@ -73,7 +73,7 @@ impl Hosts {
     }
 
     /// Where a tenant's route for `host`, which is empty for any, answers.
-    pub(super) fn reach(&self, tenant: &str, host: &str) -> Result<Reach, HostError> {
+    pub(crate) fn reach(&self, tenant: &str, host: &str) -> Result<Reach, HostError> {
         if host.is_empty() {
             let own = self.suffix.is_some() || self.assigned.contains_key(tenant);
             let reach = Reach { own, shared: self.shares_routes };

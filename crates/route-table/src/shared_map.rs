@@ -13,7 +13,7 @@ const WIDTH: usize = 1 << BITS_PER_LEVEL;
 static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
 
 #[derive(Clone)]
-pub(super) enum SharedMap<K, V> {
+pub(crate) enum SharedMap<K, V> {
     Leaf(Arc<[(K, V)]>),
     Branch(Arc<[SharedMap<K, V>; WIDTH]>),
 }

@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
+use fission_api::{HttpTriggerSpec, TriggerPath};
 use http::Method;
 
 use super::host::normalize_host;
@@ -51,14 +52,14 @@ pub struct Rule {
 
 /// One way for a rule to match. A prefix with no trailing slash has two.
 #[derive(Debug, PartialEq, Eq, Hash)]
-pub(super) struct Entry {
+pub(crate) struct Entry {
     pub host: Box<str>,
     pub template: Template,
 }
 
 /// An entry with one method: what only one route can serve.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Claim {
+pub(crate) struct Claim {
     /// The tenant on whose own hosts it holds. `None` for the shared hosts.
     pub space: Option<Arc<str>>,
     /// `None` for a rule with no methods, whose path still answers "wrong method".
@@ -99,8 +100,27 @@ impl Rule {
         Ok(Self { entries, methods: sorted_set(methods).into(), prefix_len })
     }
 
+    pub fn of(trigger: &HttpTriggerSpec) -> Result<Self, RuleError> {
+        let path = match trigger.path() {
+            TriggerPath::Exact(path) => RulePath::Exact(path),
+            TriggerPath::Prefix(path) => RulePath::Prefix(path),
+        };
+        let methods =
+            trigger.methods().into_iter().filter_map(|method| method.as_str().parse().ok());
+        Self::new(&trigger.host, path, methods)
+    }
+
+    /// As the trigger has it.
+    pub fn path(&self) -> &str {
+        self.entries.first().map_or("", |entry| entry.template.text())
+    }
+
+    pub fn methods(&self) -> &[Method] {
+        &self.methods
+    }
+
     /// The length of the literal prefix to remove from a decoded path, if this is a prefix rule.
-    pub(super) fn prefix_len(&self) -> Option<usize> {
+    pub(crate) fn prefix_len(&self) -> Option<usize> {
         self.prefix_len
     }
 
@@ -109,7 +129,7 @@ impl Rule {
         self.entries.first().map_or("", |entry| &entry.host)
     }
 
-    pub(super) fn claims(&self, space: Option<&Arc<str>>) -> impl Iterator<Item = Claim> {
+    pub(crate) fn claims(&self, space: Option<&Arc<str>>) -> impl Iterator<Item = Claim> {
         self.entries.iter().flat_map(move |entry| {
             let methods = self.methods.iter().cloned().map(Some);
             let no_method = self.methods.is_empty().then_some(None);
@@ -129,7 +149,7 @@ impl Entry {
     }
 }
 
-pub(super) fn sorted_set(methods: impl IntoIterator<Item = Method>) -> Vec<Method> {
+pub(crate) fn sorted_set(methods: impl IntoIterator<Item = Method>) -> Vec<Method> {
     let mut methods = Vec::from_iter(methods);
     methods.sort_unstable_by(|a, b| a.as_str().cmp(b.as_str()));
     methods.dedup();

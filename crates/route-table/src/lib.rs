@@ -7,6 +7,7 @@
 //! Routes compete within a space: there is one for each tenant's own hosts, and one for all others.
 
 mod claims;
+mod explain;
 mod host;
 mod index;
 mod ownership;
@@ -26,6 +27,7 @@ use parking_lot::Mutex;
 use percent_encoding::percent_decode_str;
 
 use claims::{Claims, Placed};
+pub use explain::{Explanation, Matches};
 pub use host::normalize_host;
 use index::Index;
 use ownership::Owner;

@@ -1,0 +1,143 @@
+//! A storagesvc, reached with one tenant's key, so that no Package can draw out another's archive.
+
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use bytes::Bytes;
+use futures::{StreamExt, TryStreamExt, stream};
+use http::{Request, header, request::Builder};
+use http_body_util::{BodyExt, Empty, Limited, StreamBody};
+use hyper::body::{Body, Frame, Incoming};
+use k8s_openapi::api::core::v1::{Pod, Secret};
+use kube::Api;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use ring::digest::{self, Digest, SHA256};
+use service::hmac::Secrets;
+use tokio::{
+    fs::File,
+    io::{AsyncSeekExt, AsyncWriteExt},
+    time::timeout,
+};
+use tokio_util::io::ReaderStream;
+
+use crate::{
+    cluster::{Cluster, ask},
+    forward,
+};
+
+pub const ROUTE: &str = "/v1/archive";
+const PORT: u16 = 8000;
+const STALL: Duration = Duration::from_secs(60);
+const LONGEST_REQUEST: Duration = Duration::from_secs(1800);
+const LARGEST_ANSWER: usize = 4096;
+const IN_QUERY: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
+
+pub struct Storage<'a> {
+    pub home: &'a str,
+    tenant: &'a str,
+    cluster: &'a Cluster,
+    pod: Pod,
+    /// `None` if the install asks for no signatures.
+    secrets: Option<Secrets>,
+}
+
+/// An archive on disk, ready to be sent as a form. The signature needs the form's hash beforehand.
+pub struct Form {
+    boundary: String,
+    file: File,
+    size: u64,
+    hash: Digest,
+}
+
+fn around(boundary: &str) -> [String; 2] {
+    let field = r#"Content-Disposition: form-data; name="uploadfile"; filename="archive""#;
+    [format!("--{boundary}\r\n{field}\r\n\r\n"), format!("\r\n--{boundary}--\r\n")]
+}
+
+impl<'a> Storage<'a> {
+    pub async fn of(cluster: &'a Cluster, home: &'a str, tenant: &'a str) -> anyhow::Result<Self> {
+        let pod =
+            cluster.ready_pods(home, "svc=storagesvc").await?.pop().context("no storagesvc")?;
+        let secrets = Api::<Secret>::namespaced(cluster.client.clone(), home);
+        let secret = ask(secrets.get_opt("fission-internal-auth")).await?;
+        let secret = secret.and_then(|secret| secret.data?.remove("secret"));
+        Ok(Self { home, tenant, cluster, pod, secrets: secret.map(|key| Secrets::new([key.0])) })
+    }
+
+    pub async fn download(&self, target: &str) -> anyhow::Result<Form> {
+        let nothing = digest::digest(&SHA256, b"");
+        let mut body = self.send(Request::get(target), Empty::<Bytes>::new(), &nothing).await?;
+        let boundary = format!("{:032x}", fastrand::u128(..));
+        let [opening, closing] = around(&boundary);
+        let (mut file, mut size) = (File::from_std(tempfile::tempfile()?), 0);
+        let mut hash = digest::Context::new(&SHA256);
+        hash.update(opening.as_bytes());
+        while let Some(frame) =
+            timeout(STALL, body.frame()).await.context("the download stalled")?
+        {
+            let piece = frame?.into_data().unwrap_or_default();
+            hash.update(&piece);
+            size += piece.len() as u64;
+            file.write_all(&piece).await.context("cannot write a temporary file")?;
+        }
+        hash.update(closing.as_bytes());
+        file.flush().await.context("cannot write a temporary file")?;
+        file.rewind().await?;
+        Ok(Form { boundary, file, size, hash: hash.finish() })
+    }
+
+    /// Gives the URL for a Package.
+    pub async fn upload(
+        &self,
+        Form { boundary, file, size, hash }: Form,
+    ) -> anyhow::Result<String> {
+        let [opening, closing] = around(&boundary);
+        let request = Request::post(ROUTE)
+            .header(header::CONTENT_TYPE, format!("multipart/form-data; boundary={boundary}"))
+            .header(header::CONTENT_LENGTH, size + (opening.len() + closing.len()) as u64)
+            .header("x-file-size", size);
+        let [opening, closing] = [opening, closing].map(|text| stream::iter([Ok(text.into())]));
+        let pieces = opening.chain(ReaderStream::with_capacity(file, 64 << 10)).chain(closing);
+        let answer = self.send(request, StreamBody::new(pieces.map_ok(Frame::data)), &hash).await?;
+        let answer: serde_json::Value = serde_json::from_str(&text_of(answer).await)?;
+        let id = answer["id"].as_str().context("the answer names no archive")?;
+        Ok(format!(
+            "http://storagesvc.{}{ROUTE}?id={}",
+            self.home,
+            utf8_percent_encode(id, IN_QUERY)
+        ))
+    }
+
+    async fn send<B>(&self, request: Builder, body: B, hash: &Digest) -> anyhow::Result<Incoming>
+    where
+        B: Body<Data: Send, Error: std::error::Error + Send + Sync> + Send + 'static,
+    {
+        let request = request.header("x-fission-auth-namespace", self.tenant).body(body)?;
+        let (mut head, body) = request.into_parts();
+        if let Some(secrets) = &self.secrets {
+            secrets.sign(
+                &format!("storagesvc:{}", self.tenant),
+                &mut head,
+                hash,
+                jiff::Timestamp::now(),
+            );
+        }
+        let sent = forward::http(self.cluster, &self.pod, PORT, Request::from_parts(head, body));
+        let (head, body) = timeout(LONGEST_REQUEST, sent).await??.into_parts();
+        if !head.status.is_success() {
+            bail!(
+                "storagesvc.{} answered {}: {}",
+                self.home,
+                head.status,
+                text_of(body).await.trim()
+            );
+        }
+        Ok(body)
+    }
+}
+
+async fn text_of(body: Incoming) -> String {
+    let read = timeout(STALL, Limited::new(body, LARGEST_ANSWER).collect()).await;
+    let bytes = read.ok().and_then(Result::ok).map(|all| all.to_bytes()).unwrap_or_default();
+    String::from_utf8_lossy(&bytes).into_owned()
+}

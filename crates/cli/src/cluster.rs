@@ -1,0 +1,142 @@
+//! The cluster, reached as kubectl reaches it.
+
+use std::{collections::BTreeSet, fmt::Debug, path::PathBuf, time::Duration};
+
+use anyhow::{Context, bail};
+use k8s_openapi::api::core::v1::Pod;
+use kube::{
+    Api, Client, Config, ResourceExt,
+    api::ListParams,
+    config::{KubeConfigOptions, Kubeconfig},
+};
+use ns_lifecycle::NamespaceName;
+use serde::de::DeserializeOwned;
+use tokio::time::timeout;
+
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
+const PAGE_SIZE: u32 = 200;
+const USUAL_INSTALL_NAMESPACE: &str = "fission";
+const OF_FISSILE: &str = "app.kubernetes.io/name=fissile";
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Cluster")]
+pub struct Access {
+    /// The tenant's namespace.
+    #[arg(short, long, global = true)]
+    namespace: Option<NamespaceName>,
+    /// The kubeconfig file, in place of $KUBECONFIG or ~/.kube/config.
+    #[arg(long, global = true, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// The kubeconfig's context to use.
+    #[arg(long, global = true)]
+    context: Option<String>,
+    /// A user to impersonate.
+    #[arg(long = "as", global = true, value_name = "USER")]
+    impersonate: Option<String>,
+    /// Where Fissile is installed. By default it is searched for.
+    #[arg(long, global = true, env = "FISSILE_NAMESPACE", value_name = "NAMESPACE")]
+    install_namespace: Option<NamespaceName>,
+}
+
+pub struct Cluster {
+    pub client: Client,
+    access: Access,
+}
+
+impl Cluster {
+    pub async fn connect(access: Access) -> anyhow::Result<Self> {
+        let options = KubeConfigOptions { context: access.context.clone(), ..Default::default() };
+        let mut config = match (&access.kubeconfig, &access.context) {
+            (Some(file), _) => {
+                Config::from_custom_kubeconfig(Kubeconfig::read_from(file)?, &options).await?
+            }
+            (None, Some(_)) => Config::from_kubeconfig(&options).await?,
+            (None, None) => Config::infer().await.context("cannot find a kubeconfig")?,
+        };
+        config.auth_info.impersonate = access.impersonate.clone().or(config.auth_info.impersonate);
+        config.default_retry = false;
+        Ok(Self { client: config.try_into()?, access })
+    }
+
+    /// The one that `-n` names.
+    pub fn named_namespace(&self) -> Option<&str> {
+        self.access.namespace.as_deref()
+    }
+
+    /// That one, or else the context's.
+    pub fn namespace(&self) -> &str {
+        self.named_namespace().unwrap_or(self.client.default_namespace())
+    }
+
+    /// The ready pods of a component of Fissile. There is at least one.
+    pub async fn own_pods(&self, component: &str) -> anyhow::Result<Vec<Pod>> {
+        let selector = format!("{OF_FISSILE},svc={component}");
+        if let Some(namespace) = &self.access.install_namespace {
+            return self.ready_pods(namespace, &selector).await;
+        }
+        let everywhere = list(&Api::<Pod>::all(self.client.clone()), &selector).await;
+        let homes: BTreeSet<_> = match everywhere {
+            Err(error) if status_of(&error) == Some(403) => BTreeSet::new(),
+            other => other?.iter().filter_map(ResourceExt::namespace).collect(),
+        };
+        if homes.len() > 1 {
+            bail!("Fissile runs in each of {homes:?}: choose one with --install-namespace");
+        }
+        let home = homes.first().map_or(USUAL_INSTALL_NAMESPACE, String::as_str);
+        let pods = self.ready_pods(home, &selector).await;
+        pods.context("cannot find Fissile; if it is elsewhere, use --install-namespace")
+    }
+
+    pub async fn ready_pods(&self, namespace: &str, selector: &str) -> anyhow::Result<Vec<Pod>> {
+        let mut pods = list(&Api::namespaced(self.client.clone(), namespace), selector).await?;
+        pods.retain(is_ready);
+        if pods.is_empty() {
+            bail!("namespace {namespace} has no ready pod with the labels {selector}");
+        }
+        Ok(pods)
+    }
+}
+
+pub fn is_ready(pod: &Pod) -> bool {
+    let mut conditions = pod.status.iter().flat_map(|status| &status.conditions).flatten();
+    pod.metadata.deletion_timestamp.is_none()
+        && conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True")
+}
+
+/// The HTTP status with which the API server refused.
+pub fn status_of(error: &anyhow::Error) -> Option<u16> {
+    match error.downcast_ref() {
+        Some(kube::Error::Api(status)) => Some(status.code),
+        _ => None,
+    }
+}
+
+/// One request, with a deadline.
+pub async fn ask<T>(request: impl Future<Output = kube::Result<T>>) -> anyhow::Result<T> {
+    Ok(timeout(REQUEST_TIMEOUT, request).await.context("the API server did not answer")??)
+}
+
+pub async fn list<K>(api: &Api<K>, selector: &str) -> anyhow::Result<Vec<K>>
+where
+    K: Clone + Debug + DeserializeOwned,
+{
+    let mut all = Vec::new();
+    visit(api, selector, |object| all.push(object)).await?;
+    Ok(all)
+}
+
+/// Holds only one page at a time, since Packages can be large.
+pub async fn visit<K>(api: &Api<K>, selector: &str, mut each: impl FnMut(K)) -> anyhow::Result<()>
+where
+    K: Clone + Debug + DeserializeOwned,
+{
+    let mut params = ListParams::default().labels(selector).limit(PAGE_SIZE);
+    loop {
+        let page = ask(api.list(&params)).await?;
+        page.items.into_iter().for_each(&mut each);
+        params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+        if params.continue_token.is_none() {
+            return Ok(());
+        }
+    }
+}

@@ -1,0 +1,59 @@
+//! Tables and JSON on standard output.
+
+use std::io::{self, Write};
+
+use serde::Serialize;
+
+const GAP: usize = 3;
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Format {
+    Table,
+    Json,
+}
+
+/// Unlike `println!`, it does not panic when the reader has gone.
+pub fn print(text: &str) -> io::Result<()> {
+    writeln!(io::stdout().lock(), "{text}")
+}
+
+pub fn print_json(value: &impl Serialize) -> anyhow::Result<()> {
+    Ok(print(&serde_json::to_string_pretty(value)?)?)
+}
+
+/// Tenants write much of what is shown, and must not reach the reader's terminal with it.
+pub fn printable(text: &str) -> String {
+    text.replace(char::is_control, " ")
+}
+
+/// Columns that only ever grow, so that rows printed later still line up.
+#[derive(Default)]
+pub struct Table {
+    widths: Vec<usize>,
+}
+
+impl Table {
+    pub fn print<const N: usize>(
+        &mut self,
+        heading: Option<[&str; N]>,
+        rows: impl IntoIterator<Item = [String; N]>,
+    ) -> io::Result<()> {
+        let rows = heading.map(|names| names.map(str::to_owned)).into_iter().chain(rows);
+        let rows: Vec<_> = rows.map(|row| row.map(|cell| printable(&cell))).collect();
+        self.widths.resize(N, 0);
+        for row in &rows {
+            for (width, cell) in self.widths.iter_mut().zip(row) {
+                *width = cell.chars().count().max(*width);
+            }
+        }
+        rows.iter().try_for_each(|row| print(self.line(row).trim_end()))
+    }
+
+    fn line(&self, row: &[String]) -> String {
+        let padded = row
+            .iter()
+            .zip(&self.widths)
+            .map(|(cell, width)| cell.clone() + &" ".repeat(width + GAP - cell.chars().count()));
+        padded.collect()
+    }
+}

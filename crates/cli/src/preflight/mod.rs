@@ -1,0 +1,134 @@
+//! `preflight`: what would become of a cluster's Fission resources. It only reads.
+
+mod install;
+mod resources;
+
+use std::collections::BTreeMap;
+
+use fission_api::{GROUP, Object, VERSION};
+use kube::{
+    Api, ResourceExt,
+    api::{ApiResource, DynamicObject, GroupVersionKind},
+};
+use serde::Serialize;
+
+use self::resources::Judged;
+use crate::{
+    Finding,
+    cluster::{Cluster, status_of, visit},
+    output::{self, Format, Table},
+};
+
+const NOT_RUN: [&str; 3] = ["MessageQueueTrigger", "KubernetesWatchTrigger", "CanaryConfig"];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Verdict {
+    Stops,
+    Differs,
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord, Serialize)]
+struct Item {
+    verdict: Verdict,
+    namespace: String,
+    kind: &'static str,
+    name: String,
+    cause: String,
+}
+
+#[derive(Default, Serialize)]
+struct Counts {
+    works: usize,
+    differs: usize,
+    stops: usize,
+}
+
+#[derive(Default, Serialize)]
+struct Report {
+    /// Each resource that would not work as it does.
+    items: Vec<Item>,
+    namespaces: BTreeMap<String, Counts>,
+    notes: Vec<String>,
+}
+
+impl Report {
+    fn add(
+        &mut self,
+        kind: &'static str,
+        object: &impl ResourceExt,
+        found: Option<(Verdict, String)>,
+    ) {
+        let namespace = object.namespace().unwrap_or_default();
+        let counts = self.namespaces.entry(namespace.clone()).or_default();
+        let Some((verdict, cause)) = found else { return counts.works += 1 };
+        match verdict {
+            Verdict::Stops => counts.stops += 1,
+            Verdict::Differs => counts.differs += 1,
+        }
+        self.items.push(Item { verdict, namespace, kind, name: object.name_any(), cause });
+    }
+
+    async fn read<S: Judged>(&mut self, cluster: &Cluster) -> anyhow::Result<()> {
+        let api = match cluster.named_namespace() {
+            Some(namespace) => Api::<Object<S>>::namespaced(cluster.client.clone(), namespace),
+            None => Api::all(cluster.client.clone()),
+        };
+        if_installed(visit(&api, "", |one| self.add(S::KIND, &one, resources::judge(&one))).await)
+    }
+
+    async fn read_not_run(&mut self, cluster: &Cluster, kind: &'static str) -> anyhow::Result<()> {
+        let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(GROUP, VERSION, kind));
+        let api: Api<DynamicObject> = match cluster.named_namespace() {
+            Some(namespace) => Api::namespaced_with(cluster.client.clone(), namespace, &resource),
+            None => Api::all_with(cluster.client.clone(), &resource),
+        };
+        let stops = || Some((Verdict::Stops, "Fissile does not run this kind".to_owned()));
+        if_installed(visit(&api, "", |object| self.add(kind, &object, stops())).await)
+    }
+
+    fn print(&self) -> std::io::Result<()> {
+        let counts = self.namespaces.iter().map(|(name, Counts { works, differs, stops })| {
+            [name.clone(), works.to_string(), differs.to_string(), stops.to_string()]
+        });
+        Table::default().print(Some(["NAMESPACE", "WORKS", "DIFFERS", "STOPS"]), counts)?;
+        if !self.items.is_empty() {
+            let rows = self.items.iter().map(|Item { verdict, namespace, kind, name, cause }| {
+                let verdict = if *verdict == Verdict::Stops { "stops" } else { "differs" };
+                [verdict, namespace, kind, name, cause].map(str::to_owned)
+            });
+            output::print("")?;
+            Table::default()
+                .print(Some(["VERDICT", "NAMESPACE", "KIND", "NAME", "CAUSE"]), rows)?;
+        }
+        output::print("")?;
+        self.notes
+            .iter()
+            .try_for_each(|note| output::print(&format!("- {}", output::printable(note))))
+    }
+}
+
+/// A kind whose CRD is missing has no objects.
+fn if_installed(listed: anyhow::Result<()>) -> anyhow::Result<()> {
+    listed.or_else(|error| if status_of(&error) == Some(404) { Ok(()) } else { Err(error) })
+}
+
+pub async fn run(cluster: &Cluster, format: Format) -> anyhow::Result<Finding> {
+    let mut report = Report::default();
+    report.read::<fission_api::EnvironmentSpec>(cluster).await?;
+    report.read::<fission_api::PackageSpec>(cluster).await?;
+    report.read::<fission_api::FunctionSpec>(cluster).await?;
+    report.read::<fission_api::HttpTriggerSpec>(cluster).await?;
+    report.read::<fission_api::TimeTriggerSpec>(cluster).await?;
+    for kind in NOT_RUN {
+        report.read_not_run(cluster, kind).await?;
+    }
+    report.items.sort();
+    report.notes = install::notes(cluster).await?;
+    match format {
+        Format::Json => output::print_json(&report)?,
+        Format::Table => report.print()?,
+    }
+    let stops = report.items.iter().any(|item| item.verdict == Verdict::Stops);
+    Ok(if stops { Finding::Fault } else { Finding::Fine })
+}

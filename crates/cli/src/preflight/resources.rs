@@ -1,0 +1,88 @@
+//! Judges one resource by the rules that Fissile's servers apply to it. No I/O.
+
+use fission_api::{
+    EnvironmentSpec, FunctionSpec, HttpTriggerSpec, Object, PackageSpec, Spec, TimeTriggerSpec,
+    describe_ignored,
+};
+use kube::ResourceExt;
+use route_table::Rule;
+use workload::{PackageSummary, safety};
+
+use super::Verdict;
+use crate::archives::stored_in;
+
+pub(super) trait Judged: Spec {
+    /// Fails if it would not run. Otherwise it gives what would differ.
+    fn check(&self, namespace: &str, name: &str) -> anyhow::Result<Vec<String>>;
+}
+
+pub(super) fn judge<S: Judged>(object: &Object<S>) -> Option<(Verdict, String)> {
+    let (namespace, name) = (object.namespace().unwrap_or_default(), object.name_any());
+    let spec = object.spec.as_ref().map_err(|invalid| invalid.clone().into());
+    match spec.and_then(|spec| spec.check(&namespace, &name)) {
+        Err(error) => Some((Verdict::Stops, error.to_string())),
+        Ok(mut differences) => {
+            differences.extend(describe_ignored(&[], &object.unknown_fields));
+            (!differences.is_empty()).then(|| (Verdict::Differs, differences.join("; ")))
+        }
+    }
+}
+
+fn those_that_hold<const N: usize>(differences: [(bool, &str); N]) -> Vec<String> {
+    differences.into_iter().filter(|(holds, _)| *holds).map(|(_, text)| text.to_owned()).collect()
+}
+
+impl Judged for EnvironmentSpec {
+    fn check(&self, namespace: &str, name: &str) -> anyhow::Result<Vec<String>> {
+        safety::admit_environment(namespace, name, self)?;
+        let mut differences =
+            those_that_hold([(self.has_builder(), "each build is a Job, with a deadline")]);
+        differences.extend(describe_ignored(&self.ignored_fields(), &[]));
+        Ok(differences)
+    }
+}
+
+impl Judged for PackageSpec {
+    fn check(&self, namespace: &str, _: &str) -> anyhow::Result<Vec<String>> {
+        PackageSummary::of(self, namespace).map_err(|fault| anyhow::anyhow!(fault.message))?;
+        let stored =
+            [&self.source, &self.deployment].into_iter().find_map(|one| stored_in(&one.url));
+        let difference = stored.map(|(home, _)| {
+            format!("its archive is in storagesvc.{home}; Fissile in another namespace needs move-archives")
+        });
+        Ok(Vec::from_iter(difference))
+    }
+}
+
+impl Judged for FunctionSpec {
+    fn check(&self, namespace: &str, name: &str) -> anyhow::Result<Vec<String>> {
+        safety::admit_function(namespace, name, self)?;
+        let mut differences =
+            those_that_hold([(self.once_only, "its pod is deleted after each call")]);
+        differences.extend(describe_ignored(&self.ignored_fields(), &[]));
+        Ok(differences)
+    }
+}
+
+impl Judged for HttpTriggerSpec {
+    fn check(&self, namespace: &str, _: &str) -> anyhow::Result<Vec<String>> {
+        self.validate(namespace)?;
+        Rule::of(self)?;
+        let is_exposed = self.create_ingress || self.route_config.is_some();
+        let has_no_weight = self.function_ref.targets().iter().any(|(_, weight)| *weight == 0);
+        Ok(those_that_hold([
+            (
+                is_exposed,
+                "its Ingress or HTTPRoute gets a new name, and only allowed annotations and TLS Secrets",
+            ),
+            (has_no_weight, "a weight of 0 gets no calls"),
+        ]))
+    }
+}
+
+impl Judged for TimeTriggerSpec {
+    fn check(&self, _: &str, _: &str) -> anyhow::Result<Vec<String>> {
+        self.validate()?;
+        Ok(those_that_hold([(self.cron.contains("@every"), "@every counts from its creation")]))
+    }
+}

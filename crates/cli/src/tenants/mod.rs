@@ -1,0 +1,104 @@
+//! `tenants`: what every replica says of every tenant.
+
+mod row;
+mod stored;
+
+use anyhow::bail;
+use rpc::v1::{
+    GetTenantRequest, ListTenantsRequest, Tenant, WatchTenantsRequest, status_client::StatusClient,
+    tenant_event::Event,
+};
+use serde_json::json;
+use tonic::transport::Channel;
+
+use self::{row::Row, stored::StoredBytes};
+use crate::{
+    Finding,
+    cluster::Cluster,
+    forward::{self, grpc_error},
+    output::{self, Format, Table},
+};
+
+const LARGEST_MESSAGE: usize = 64 << 20;
+
+pub async fn run(cluster: &Cluster, watch: bool, format: Format) -> anyhow::Result<Finding> {
+    // Any of them answers for all, and the ones that are down matter most.
+    let mut pods = cluster.own_pods("executor").await;
+    for other in ["router", "buildermgr"] {
+        if pods.is_err() {
+            pods = cluster.own_pods(other).await.or(pods);
+        }
+    }
+    let client = StatusClient::new(forward::grpc(cluster, pods?).await?);
+    let client = client.max_decoding_message_size(LARGEST_MESSAGE);
+    let stored = StoredBytes::read(cluster).await;
+    if watch {
+        return follow(client, cluster.named_namespace(), &stored, format).await;
+    }
+    let tenants = fetch(client, cluster.named_namespace()).await?;
+    let rows: Vec<_> = tenants.into_iter().map(|tenant| Row::of(tenant, &stored)).collect();
+    match format {
+        Format::Json => output::print_json(&json!({ "items": rows }))?,
+        Format::Table if rows.is_empty() => eprintln!("No tenants found."),
+        Format::Table => Table::default().print(Some(Row::HEADING), rows.iter().map(Row::cells))?,
+    }
+    Ok(Finding::Fine)
+}
+
+async fn fetch(
+    mut client: StatusClient<Channel>,
+    only: Option<&str>,
+) -> anyhow::Result<Vec<Tenant>> {
+    if let Some(namespace) = only {
+        let request = GetTenantRequest { namespace: namespace.to_owned(), all_components: true };
+        return Ok(vec![client.get_tenant(request).await.map_err(grpc_error)?.into_inner()]);
+    }
+    let mut request = ListTenantsRequest { all_components: true, ..Default::default() };
+    let mut tenants = Vec::new();
+    loop {
+        let page = client.list_tenants(request.clone()).await.map_err(grpc_error)?.into_inner();
+        tenants.extend(page.tenants);
+        if page.next_page_token.is_empty() {
+            return Ok(tenants);
+        }
+        request.page_token = page.next_page_token;
+    }
+}
+
+async fn follow(
+    mut client: StatusClient<Channel>,
+    only: Option<&str>,
+    stored: &StoredBytes,
+    format: Format,
+) -> anyhow::Result<Finding> {
+    let request = WatchTenantsRequest { all_components: true, brief: false };
+    let mut events = client.watch_tenants(request).await.map_err(grpc_error)?.into_inner();
+    let (mut table, mut heading) = (Table::default(), Some(Row::HEADING));
+    let (mut shown, mut due, mut synced) = (std::collections::HashMap::new(), Vec::new(), false);
+    while let Some(message) = events.message().await.map_err(grpc_error)? {
+        let row = match message.event {
+            Some(Event::Changed(tenant)) => Some(Row::of(tenant, stored)),
+            Some(Event::Forgotten(name)) => {
+                shown.remove(&name);
+                None
+            }
+            Some(Event::Synced(_)) | None => {
+                synced = true;
+                None
+            }
+        };
+        // Many events differ only in what no column shows.
+        if let Some(row) = row.filter(|row| only.is_none_or(|name| name == row.namespace))
+            && shown.insert(row.namespace.clone(), row.cells()) != Some(row.cells())
+        {
+            due.push(row);
+        }
+        match format {
+            _ if !synced => continue,
+            Format::Json => due.iter().try_for_each(output::print_json)?,
+            Format::Table => table.print(heading.take(), due.iter().map(Row::cells))?,
+        }
+        due.clear();
+    }
+    bail!("the watch has ended, since its pod has stopped")
+}

@@ -1,0 +1,132 @@
+//! One tenant, summed up over its replicas.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use rpc::v1::{Phase, Replica, Role, Tenant};
+use serde::Serialize;
+
+use super::StoredBytes;
+
+const COMPONENTS: [&str; 3] = ["executor", "router", "buildermgr"];
+/// The worst comes first.
+const PHASES: [(Phase, &str); 8] = [
+    (Phase::Failed, "Failed"),
+    (Phase::Unreachable, "Unreachable"),
+    (Phase::Deregistering, "Deregistering"),
+    (Phase::Discovered, "Discovered"),
+    (Phase::Registering, "Registering"),
+    (Phase::Removed, "Removed"),
+    (Phase::NotATenant, "NotATenant"),
+    (Phase::Active, "Active"),
+];
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub struct Use {
+    pub used: u64,
+    pub limit: Option<u64>,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Row {
+    pub namespace: String,
+    phases: BTreeMap<&'static str, &'static str>,
+    /// The highest among the replicas.
+    usage: BTreeMap<String, Use>,
+    limits_reached: BTreeSet<String>,
+    suspended: bool,
+    last_error: String,
+}
+
+impl Row {
+    pub const HEADING: [&str; 8] =
+        ["TENANT", "EXECUTOR", "ROUTER", "BUILDERMGR", "FUNCTIONS", "PODS", "LIMITS", "LAST ERROR"];
+
+    pub fn of(Tenant { namespace, replicas }: Tenant, stored: &StoredBytes) -> Self {
+        let mut usage =
+            BTreeMap::from_iter(stored.of(&namespace).map(|it| ("storedBytes".into(), it)));
+        for figure in replicas.iter().flat_map(|replica| &replica.usage) {
+            let most =
+                usage.entry(figure.name.clone()).or_insert(Use { used: 0, limit: figure.limit });
+            most.used = most.used.max(figure.used);
+        }
+        let error = |replica: &Replica| {
+            let rejected = replica.rejected_settings.first().map(|key| format!("setting {key}"));
+            let error = Some(replica.last_error.clone()).filter(|error| !error.is_empty());
+            error.map(|error| format!("{}: {error}", replica.component)).or(rejected)
+        };
+        Self {
+            phases: COMPONENTS.map(|component| (component, phase_of(component, &replicas))).into(),
+            limits_reached: replicas.iter().flat_map(|one| one.limits_reached.clone()).collect(),
+            suspended: replicas.iter().any(|replica| replica.suspended),
+            last_error: replicas.iter().find_map(error).unwrap_or_default(),
+            namespace,
+            usage,
+        }
+    }
+
+    pub fn cells(&self) -> [String; 8] {
+        let [executor, router, buildermgr] = COMPONENTS.map(|name| self.phases[name].to_owned());
+        let count = |name| self.usage.get(name).map_or("-".to_owned(), |it| it.used.to_string());
+        let limits = self.usage.iter().filter_map(|(name, Use { used, limit })| {
+            let mark = if self.limits_reached.contains(name) { "(reached)" } else { "" };
+            let limit = limit.filter(|_| *used > 0 || !mark.is_empty())?;
+            Some(format!("{name}={used}/{limit}{mark}"))
+        });
+        let limits: Vec<_> =
+            self.suspended.then(|| "suspended".to_owned()).into_iter().chain(limits).collect();
+        let [limits, error] = [limits.join(","), self.last_error.clone()]
+            .map(|text| if text.is_empty() { "-".to_owned() } else { text });
+        let name = self.namespace.clone();
+        [name, executor, router, buildermgr, count("functions"), count("pods"), limits, error]
+    }
+}
+
+/// Every router serves, but of the others only the leader does the work.
+fn phase_of(component: &str, replicas: &[Replica]) -> &'static str {
+    let mut own: Vec<_> = replicas.iter().filter(|one| one.component == component).collect();
+    if own.is_empty() {
+        return "Down";
+    }
+    if component != "router" {
+        let has_leader = own.iter().any(|replica| replica.role() == Role::Leader);
+        if !has_leader && own.iter().all(|replica| replica.phase() != Phase::Unreachable) {
+            return "NoLeader";
+        }
+        own.retain(|replica| !has_leader || replica.role() == Role::Leader);
+    }
+    let worst = PHASES.iter().find(|(phase, _)| own.iter().any(|one| one.phase() == *phase));
+    worst.map_or("Unknown", |(_, name)| name)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn replica(component: &str, role: Role, phase: Phase) -> Replica {
+        let (component, role, phase) = (component.to_owned(), role.into(), phase.into());
+        Replica { component, role, phase, ..Replica::default() }
+    }
+
+    #[test]
+    fn a_row_shows_the_leader_the_worst_router_and_the_limits_in_use() {
+        let usage = |name: &str, used| rpc::v1::Usage { name: name.into(), used, limit: Some(5) };
+        let replicas = vec![
+            replica("executor", Role::Standby, Phase::Registering),
+            Replica {
+                usage: vec![usage("pods", 5), usage("routes", 0)],
+                limits_reached: vec!["pods".into()],
+                ..replica("executor", Role::Leader, Phase::Active)
+            },
+            replica("router", Role::Leader, Phase::Active),
+            Replica {
+                last_error: "routes: no".into(),
+                ..replica("router", Role::Standby, Phase::Failed)
+            },
+        ];
+        let row = Row::of(Tenant { namespace: "a".into(), replicas }, &StoredBytes::default());
+        let expected =
+            ["a", "Active", "Failed", "Down", "-", "5", "pods=5/5(reached)", "router: routes: no"];
+        assert_eq!(row.cells(), expected);
+    }
+}

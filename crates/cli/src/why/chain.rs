@@ -1,0 +1,294 @@
+//! Judges each link between a namespace's label and a function's pods. No I/O.
+
+use fission_api::{
+    BuildStatus, ExecutorType, FunctionSpec, Status,
+    conditions::{READY, reasons},
+};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use kube::ResourceExt;
+use serde::Serialize;
+use service::FISSION_READY;
+
+use super::{facts::Facts, fixes};
+use crate::cluster::is_ready;
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum State {
+    Ok,
+    Broken,
+    Unknown,
+}
+
+impl State {
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Ok => "ok",
+            Self::Broken => "BROKEN",
+            Self::Unknown => "unknown",
+        }
+    }
+}
+
+#[derive(Debug, Serialize)]
+pub struct Link {
+    pub link: &'static str,
+    pub state: State,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub reason: String,
+    pub detail: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub fix: String,
+}
+
+enum Verdict {
+    Ok(String),
+    Unknown(String),
+    /// A reason and a message.
+    Broken(String, String),
+}
+
+fn broken(reason: &str, detail: impl ToString) -> Verdict {
+    Verdict::Broken(reason.to_owned(), detail.to_string())
+}
+
+fn unready(status: &Status) -> Option<&Condition> {
+    status.condition(READY).filter(|ready| ready.status != "True")
+}
+
+pub fn follow(facts: &Facts) -> Vec<Link> {
+    let mut verdicts = vec![
+        ("tenant", tenant(facts)),
+        ("trigger", triggers(facts)),
+        ("function", function(facts)),
+    ];
+    if let Some(Ok(spec)) = facts.function.as_ref().map(|function| &function.spec) {
+        if spec.executor_type() != ExecutorType::Container {
+            verdicts.push(("package", package(facts, spec)));
+            verdicts.extend(build(facts).map(|verdict| ("build", verdict)));
+            verdicts.push(("environment", environment(facts, spec)));
+        }
+        verdicts.push(("pods", pods(facts)));
+    }
+    let link = |(link, verdict)| {
+        let (state, reason, detail) = match verdict {
+            Verdict::Ok(detail) => (State::Ok, String::new(), detail),
+            Verdict::Unknown(detail) => (State::Unknown, String::new(), detail),
+            Verdict::Broken(reason, detail) => (State::Broken, reason, detail),
+        };
+        let fix = if state == State::Broken { fixes::of(&reason, facts) } else { String::new() };
+        Link { link, state, reason, detail, fix }
+    };
+    verdicts.into_iter().map(link).collect()
+}
+
+/// The Function's own condition, if it blames this link.
+fn blamed(facts: &Facts, link: &str) -> Option<Verdict> {
+    let ready = unready(&facts.function.as_ref()?.status)?;
+    let is_building = || build(facts).is_some_and(|build| matches!(build, Verdict::Broken(..)));
+    let culprit = match &*ready.reason {
+        reasons::TENANT_SUSPENDED => "tenant",
+        reasons::INVALID_SPEC | "SecretNotFound" | "ConfigMapNotFound" => "function",
+        "PackageNotReady" if is_building() => "build",
+        "PackageNotReady" | reasons::PACKAGE_NOT_FOUND | reasons::NOT_SUPPORTED => "package",
+        "DownloadFailed" | "ChecksumMismatch" | "InvalidArchive" => "package",
+        reasons::ENVIRONMENT_NOT_FOUND | "EnvironmentNotReady" => "environment",
+        _ => "pods",
+    };
+    (culprit == link).then(|| broken(&ready.reason, &ready.message))
+}
+
+fn tenant(facts: &Facts) -> Verdict {
+    let name = &facts.tenant;
+    let namespace = match &facts.namespace {
+        Some(Some(namespace)) => namespace,
+        Some(None) => {
+            return broken("NamespaceNotFound", format_args!("there is no namespace {name}"));
+        }
+        None => {
+            let unknown = Verdict::Unknown("you may not read the Namespace".to_owned());
+            return blamed(facts, "tenant").unwrap_or(unknown);
+        }
+    };
+    let mut conditions = namespace.status.iter().flat_map(|status| &status.conditions).flatten();
+    let is_labelled = namespace.labels().get(fixes::TENANT_LABEL).is_some_and(|it| it == "true");
+    match conditions.find(|condition| condition.type_ == FISSION_READY) {
+        None if is_labelled => {
+            broken("NotServed", "it has the label, but Fissile has not taken it on")
+        }
+        None => broken("NotATenant", format_args!("namespace {name} lacks the tenant label")),
+        Some(ready) if ready.status == "True" => {
+            blamed(facts, "tenant").unwrap_or(Verdict::Ok(format!("{name} is served")))
+        }
+        Some(ready) => {
+            match (ready.reason.as_deref(), ready.message.as_deref().unwrap_or_default()) {
+                (Some("Deregistering"), message) => {
+                    broken("NotATenant", format_args!("it is leaving: {message}"))
+                }
+                (_, message) if message.contains("forbidden") => broken("AccessDenied", message),
+                (_, message) => broken("TenantNotReady", message),
+            }
+        }
+    }
+}
+
+fn triggers(facts: &Facts) -> Verdict {
+    let http =
+        facts.triggers.iter().map(|one| (format!("HTTPTrigger {}", one.name_any()), &one.status));
+    let timers =
+        facts.timers.iter().map(|one| (format!("TimeTrigger {}", one.name_any()), &one.status));
+    let all: Vec<_> = http.chain(timers).collect();
+    let is_anothers = |ready: &Condition| {
+        ready.reason == reasons::TENANT_SUSPENDED
+            || (ready.reason == reasons::FUNCTION_NOT_FOUND && facts.function.is_none())
+    };
+    for (name, status) in &all {
+        if status.conditions.is_empty() {
+            return broken("NotSeen", format_args!("no router has looked at {name}"));
+        }
+        if let Some(ready) = unready(status).filter(|ready| !is_anothers(ready)) {
+            return broken(&ready.reason, format_args!("{name}: {}", ready.message));
+        }
+    }
+    match all.into_iter().map(|(name, _)| name).collect::<Vec<_>>().join(", ") {
+        none if none.is_empty() && facts.function.is_none() => {
+            Verdict::Unknown("there is none".into())
+        }
+        none if none.is_empty() => broken("NoTrigger", "no trigger leads to it"),
+        names => Verdict::Ok(names),
+    }
+}
+
+fn function(facts: &Facts) -> Verdict {
+    let Some(function) = &facts.function else {
+        return broken(
+            reasons::FUNCTION_NOT_FOUND,
+            format_args!("there is no Function {}", facts.name),
+        );
+    };
+    match (&function.spec, facts.missing.first()) {
+        (Err(invalid), _) => broken(reasons::INVALID_SPEC, invalid),
+        (_, Some((kind, name))) => broken(
+            &format!("{kind}NotFound"),
+            format_args!("there is no {kind} {name} in this namespace"),
+        ),
+        _ if function.status.conditions.is_empty() => {
+            broken("NotSeen", "the executor has not looked at it")
+        }
+        (Ok(spec), None) => blamed(facts, "function").unwrap_or(Verdict::Ok(format!(
+            "{}, run by {}",
+            facts.name,
+            spec.executor_type().as_str()
+        ))),
+    }
+}
+
+fn package(facts: &Facts, spec: &FunctionSpec) -> Verdict {
+    let name = spec.package_name();
+    match &facts.package {
+        None => broken(reasons::PACKAGE_NOT_FOUND, format_args!("there is no Package {name}")),
+        Some(_) => blamed(facts, "package").unwrap_or(Verdict::Ok(name.to_owned())),
+    }
+}
+
+/// `None` if there is nothing to build.
+fn build(facts: &Facts) -> Option<Verdict> {
+    let package = facts.package.as_ref()?;
+    let spec = package.spec.as_ref().ok().filter(|spec| !spec.source.is_empty())?;
+    let has_code = !spec.deployment.is_empty();
+    Some(match (package.status.build_status, unready(&package.status)) {
+        (Some(BuildStatus::Failed), Some(ready)) => {
+            let old = if has_code { "; older code still serves" } else { "" };
+            broken(reasons::BUILD_FAILED, format_args!("{}{old}", ready.message))
+        }
+        (_, Some(ready)) if has_code => {
+            Verdict::Ok(format!("older code serves; {}", ready.message))
+        }
+        (_, Some(ready)) => broken(&ready.reason, &ready.message),
+        (_, None) if has_code => Verdict::Ok("the source is built".to_owned()),
+        (_, None) => broken("NotSeen", "the buildermgr has not looked at the Package"),
+    })
+}
+
+fn environment(facts: &Facts, spec: &FunctionSpec) -> Verdict {
+    let name = &spec.environment.name;
+    let Some(environment) = &facts.environment else {
+        return broken(
+            reasons::ENVIRONMENT_NOT_FOUND,
+            format_args!("there is no Environment {name}"),
+        );
+    };
+    match environment.status.condition(READY) {
+        Some(ready) if ready.status != "True" && ready.reason != reasons::TENANT_SUSPENDED => {
+            broken(&ready.reason, format_args!("Environment {name}: {}", ready.message))
+        }
+        ready => blamed(facts, "environment").unwrap_or_else(|| {
+            Verdict::Ok(ready.map_or(name.clone(), |ready| format!("{name}: {}", ready.message)))
+        }),
+    }
+}
+
+fn pods(facts: &Facts) -> Verdict {
+    if let Some(verdict) = blamed(facts, "pods") {
+        return verdict;
+    }
+    let Some(pods) = &facts.pods else {
+        return Verdict::Unknown("you may not list pods".to_owned());
+    };
+    let live = || pods.iter().filter(|pod| pod.metadata.deletion_timestamp.is_none());
+    let mut conditions = live().flat_map(|pod| pod.status.as_ref()?.conditions.as_ref()).flatten();
+    let unscheduled = conditions.find(|it| it.reason.as_deref() == Some("Unschedulable"));
+    match (live().filter(|pod| is_ready(pod)).count(), live().find_map(workload::pod_problem)) {
+        (0, Some(fault)) => broken(fault.reason, fault.message),
+        (0, None) => match unscheduled {
+            Some(condition) => {
+                broken("Unschedulable", condition.message.as_deref().unwrap_or_default())
+            }
+            None => Verdict::Ok("none is loaded here; a call starts one".to_owned()),
+        },
+        (ready, _) => Verdict::Ok(format!("{ready} ready")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, from_value, json};
+
+    use super::*;
+
+    fn object(spec: Value, ready: &str, reason: &str) -> Value {
+        let time = "2026-01-01T00:00:00Z";
+        let condition = json!({"type": "Ready", "status": ready, "reason": reason, "message": "m", "lastTransitionTime": time});
+        json!({"metadata": {"name": "f"}, "spec": spec, "status": {"conditions": [condition]}})
+    }
+
+    fn facts(ready: &str, reason: &str) -> Facts {
+        let fine = |spec| object(spec, "True", "Available");
+        Facts {
+            function: from_value(object(json!({}), ready, reason)).ok(),
+            triggers: vec![from_value(fine(json!({}))).unwrap()],
+            package: from_value(fine(json!({}))).ok(),
+            environment: from_value(fine(json!({}))).ok(),
+            ..Facts::default()
+        }
+    }
+
+    fn broken_links(facts: &Facts) -> Vec<&'static str> {
+        let broken = follow(facts).into_iter().filter(|link| link.state == State::Broken);
+        broken.inspect(|link| assert!(!link.fix.is_empty())).map(|link| link.link).collect()
+    }
+
+    #[test]
+    fn what_cannot_be_read_is_not_called_broken() {
+        assert!(broken_links(&facts("True", "Available")).is_empty());
+    }
+
+    #[test]
+    fn any_reason_of_an_unready_function_breaks_exactly_one_link() {
+        let others =
+            ["TenantSuspended", "InvalidSpec", "PackageNotReady", "EnvironmentNotReady", "New"];
+        for reason in loading::Reason::ALL.iter().map(|reason| reason.as_str()).chain(others) {
+            assert_eq!(broken_links(&facts("False", reason)).len(), 1, "{reason}");
+        }
+    }
+}

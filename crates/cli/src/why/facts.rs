@@ -1,0 +1,110 @@
+//! All that bears on one function, read with a tenant's rights.
+
+use std::fmt::Debug;
+
+use anyhow::{Context, ensure};
+use fission_api::{Environment, Function, HttpTrigger, Package, Reference, TimeTrigger, labels};
+use k8s_openapi::{
+    NamespaceResourceScope,
+    api::core::v1::{ConfigMap, Namespace, Pod, Secret},
+};
+use kube::{Api, Resource};
+use serde::de::DeserializeOwned;
+
+use crate::cluster::{Cluster, ask, list, status_of};
+
+#[derive(Default)]
+pub struct Facts {
+    pub tenant: String,
+    pub name: String,
+    /// The outer `None` is for lack of rights, here and for pods.
+    pub namespace: Option<Option<Namespace>>,
+    pub function: Option<Function>,
+    /// Those that lead to the function.
+    pub triggers: Vec<HttpTrigger>,
+    pub timers: Vec<TimeTrigger>,
+    pub package: Option<Package>,
+    pub environment: Option<Environment>,
+    /// The kind and name of each Secret and ConfigMap that is known to be missing.
+    pub missing: Vec<(String, String)>,
+    pub pods: Option<Vec<Pod>>,
+}
+
+fn if_allowed<T>(read: anyhow::Result<T>) -> anyhow::Result<Option<T>> {
+    match read {
+        Err(error) if status_of(&error) == Some(403) => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+/// Tenants write the names that are followed, and these go into the paths of requests.
+fn is_name(text: &str) -> bool {
+    text.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || "-.".contains(c))
+}
+
+trait Kind:
+    Resource<DynamicType = (), Scope = NamespaceResourceScope> + Clone + Debug + DeserializeOwned
+{
+    fn api(cluster: &Cluster) -> Api<Self> {
+        Api::namespaced(cluster.client.clone(), cluster.namespace())
+    }
+
+    async fn find(cluster: &Cluster, name: &str) -> anyhow::Result<Option<Self>> {
+        if is_name(name) { ask(Self::api(cluster).get_opt(name)).await } else { Ok(None) }
+    }
+
+    /// It reads no values.
+    async fn missing(
+        cluster: &Cluster,
+        among: &[Reference],
+    ) -> anyhow::Result<Vec<(String, String)>> {
+        let mut missing = Vec::new();
+        for Reference { name, .. } in among.iter().filter(|one| is_name(&one.name)) {
+            if let Some(None) = if_allowed(ask(Self::api(cluster).get_metadata_opt(name)).await)? {
+                missing.push((Self::kind(&()).into_owned(), name.clone()));
+            }
+        }
+        Ok(missing)
+    }
+}
+
+impl<K> Kind for K where
+    K: Resource<DynamicType = (), Scope = NamespaceResourceScope>
+        + Clone
+        + Debug
+        + DeserializeOwned
+{
+}
+
+impl Facts {
+    pub async fn gather(cluster: &Cluster, name: &str) -> anyhow::Result<Self> {
+        ensure!(is_name(name), "{name:?} is not the name of a Function");
+        let (tenant, namespaces) = (cluster.namespace(), Api::all(cluster.client.clone()));
+        let triggers = list(&HttpTrigger::api(cluster), "").await;
+        let mut facts = Self {
+            tenant: tenant.to_owned(),
+            name: name.to_owned(),
+            triggers: triggers.context("cannot list HTTPTriggers")?,
+            namespace: if_allowed(ask(namespaces.get_opt(tenant)).await)?,
+            function: Function::find(cluster, name).await?,
+            timers: if_allowed(list(&TimeTrigger::api(cluster), "").await)?.unwrap_or_default(),
+            pods: if_allowed(
+                list(&Pod::api(cluster), &format!("{}={name}", labels::FUNCTION_NAME)).await,
+            )?,
+            ..Self::default()
+        };
+        let leads_here = |reference: &fission_api::FunctionRef| {
+            reference.targets().iter().any(|(target, _)| *target == name)
+        };
+        facts.triggers.retain(|one| one.spec.as_ref().is_ok_and(|it| leads_here(&it.function_ref)));
+        facts.timers.retain(|one| one.spec.as_ref().is_ok_and(|it| leads_here(&it.function_ref)));
+        if let Some(Ok(spec)) = facts.function.as_ref().map(|function| &function.spec) {
+            facts.package = Package::find(cluster, spec.package_name()).await?;
+            facts.environment = Environment::find(cluster, &spec.environment.name).await?;
+            facts.missing = Secret::missing(cluster, &spec.secrets).await?;
+            facts.missing.extend(ConfigMap::missing(cluster, &spec.configmaps).await?);
+        }
+        Ok(facts)
+    }
+}

@@ -1,0 +1,85 @@
+//! What to do about each reason.
+
+use kube::ResourceExt;
+
+use super::facts::Facts;
+
+/// The chart's default. A tenant cannot read the install's own selector.
+pub const TENANT_LABEL: &str = "fission.io/managed";
+
+pub fn of(reason: &str, facts: &Facts) -> String {
+    let Facts { tenant, name, .. } = facts;
+    let spec = facts.function.as_ref().and_then(|function| function.spec.as_ref().ok());
+    let environment = spec.map_or("", |spec| &spec.environment.name);
+    let package = facts.package.as_ref().map(ResourceExt::name_any).unwrap_or_default();
+    let operator = "ask the operator to";
+    match reason {
+        "NamespaceNotFound" => "check the name after -n".to_owned(),
+        "NotATenant" => {
+            format!("{operator} run: kubectl label namespace {tenant} {TENANT_LABEL}=true")
+        }
+        "NotServed" | "NotSeen" | "TenantNotReady" => format!(
+            "if this lasts, {operator} check that {tenant} is a tenant: kubectl fissile tenants -n {tenant}"
+        ),
+        "AccessDenied" | "Forbidden" => format!(
+            "{operator} allow that request. With watchScope=namespace, `helm get notes` prints the \
+             role bindings that a tenant needs. It then heals by itself."
+        ),
+        "TenantSuspended" => {
+            format!("{operator} lift the suspension, in the ConfigMap fissile-tenants")
+        }
+        "PodLimitReached" => {
+            format!("delete functions or shrink pools, or {operator} raise the limit `pods`")
+        }
+        "RouteLimitReached" => {
+            format!("delete other triggers, or {operator} raise the limit `routes`")
+        }
+        "NoTrigger" => format!(
+            "fission route create -n {tenant} --name {name} --function {name} --url /{name}"
+        ),
+        "RouteConflict" => {
+            "change the trigger's host, path or methods, or delete the older one. An \
+             operator sees which that is with: kubectl fissile why --url URL"
+                .to_owned()
+        }
+        "HostNotAllowed" => format!("use a host of this tenant's, or {operator} assign it one"),
+        "FunctionNotFound" => {
+            format!("create it, or check the name: kubectl get functions -n {tenant}")
+        }
+        "SecretNotFound" | "ConfigMapNotFound" | "PackageNotFound" | "EnvironmentNotFound" => {
+            let kind = reason.trim_end_matches("NotFound");
+            format!(
+                "create that {kind} in namespace {tenant}, or have the Function name one that exists"
+            )
+        }
+        "BuildFailed" => format!(
+            "read the log, and mend the source: kubectl get packages.fission.io -n {tenant} {package} \
+             -o jsonpath='{{.status.buildlog}}'"
+        ),
+        "BuildPending" | "BuildRunning" => {
+            format!("kubectl wait -n {tenant} --for condition=Ready packages.fission.io/{package}")
+        }
+        "DownloadFailed" | "ChecksumMismatch" | "InvalidArchive" | "PackageNotReady" => {
+            format!(
+                "give Package {package} an archive that can be fetched, with the right checksum"
+            )
+        }
+        "ImagePullFailed" if environment.is_empty() => {
+            "correct the image, or add a pull secret".to_owned()
+        }
+        "ImagePullFailed" => {
+            format!("correct the image or the imagepullsecret of Environment {environment}")
+        }
+        "QuotaExceeded" => {
+            format!("free some room, or raise the quota: kubectl describe quota -n {tenant}")
+        }
+        "LoadFailed" => {
+            "mend the code or its entry point. The runtime refused to load it.".to_owned()
+        }
+        "Unschedulable" => format!("lower the pod's requests, or {operator} add a node that fits"),
+        "ContainerFailed" | "PodFailed" | "PodRefused" | "TimedOut" => {
+            format!("see what its pods ran into: kubectl events -n {tenant} --types Warning")
+        }
+        _ => "correct what the detail names. The function then heals by itself.".to_owned(),
+    }
+}

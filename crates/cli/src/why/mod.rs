@@ -1,0 +1,58 @@
+//! `why`: follows a function from its namespace to its pods, or a URL to its trigger.
+
+mod chain;
+mod facts;
+mod fixes;
+mod url;
+
+use anyhow::Context;
+use serde_json::json;
+
+use self::{chain::State, facts::Facts};
+use crate::{
+    Finding,
+    cluster::Cluster,
+    output::{self, Format, Table, printable},
+};
+
+#[derive(clap::Args)]
+pub struct Question {
+    /// The Function's name. This needs only the right to read its namespace.
+    #[arg(required_unless_present = "url", conflicts_with = "url")]
+    function: Option<String>,
+    /// Ask a router which trigger takes this URL, and which it shadows. No function is called.
+    #[arg(long)]
+    url: Option<String>,
+    /// The method of that call.
+    #[arg(short = 'X', long, default_value = "GET", conflicts_with = "function")]
+    method: String,
+}
+
+pub async fn run(cluster: &Cluster, question: Question, format: Format) -> anyhow::Result<Finding> {
+    if let Some(url) = &question.url {
+        return url::run(cluster, url, &question.method, format).await;
+    }
+    let name = question.function.context("name a Function")?;
+    let links = chain::follow(&Facts::gather(cluster, &name).await?);
+    let broken = links.iter().find(|link| link.state == State::Broken);
+    if format == Format::Json {
+        let namespace = cluster.namespace();
+        let answer =
+            json!({ "namespace": namespace, "function": name, "broken": broken, "links": links });
+        output::print_json(&answer)?;
+    } else {
+        let rows =
+            links.iter().map(|one| [one.link, one.state.word(), &one.detail].map(str::to_owned));
+        Table::default().print(Some(["LINK", "STATE", "DETAIL"]), rows)?;
+        output::print(&match broken {
+            Some(link) => format!(
+                "\nFirst broken link: {} ({})\nFix: {}",
+                link.link,
+                printable(&link.reason),
+                printable(&link.fix)
+            ),
+            None => "\nNo link is broken. A fault in the code shows only after a call.".to_owned(),
+        })?;
+    }
+    Ok(if broken.is_some() { Finding::Fault } else { Finding::Fine })
+}

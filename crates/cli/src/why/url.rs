@@ -1,0 +1,106 @@
+//! `why --url`: asks a router what it would do with a call.
+
+use anyhow::Context;
+use http::Uri;
+use rpc::v1::{ExplainRequest, Explanation, Match, routes_client::RoutesClient};
+use serde_json::{Value, json};
+
+use crate::{
+    Finding,
+    cluster::Cluster,
+    forward::{self, grpc_error},
+    output::{self, Format, Table, printable},
+};
+
+/// Takes a whole URL, one with no scheme, or a path alone.
+fn request(url: &str, method: &str) -> anyhow::Result<ExplainRequest> {
+    let is_complete = url.starts_with('/') || url.split('?').next().unwrap_or(url).contains("://");
+    let whole = if is_complete { url.to_owned() } else { format!("http://{url}") };
+    let uri: Uri = whole.parse().with_context(|| format!("{url:?} is not a URL"))?;
+    let (host, path) = (uri.host().unwrap_or_default().to_owned(), uri.path().to_owned());
+    Ok(ExplainRequest { host, path, method: method.to_ascii_uppercase() })
+}
+
+pub async fn run(
+    cluster: &Cluster,
+    url: &str,
+    method: &str,
+    format: Format,
+) -> anyhow::Result<Finding> {
+    let request = request(url.trim(), method)?;
+    let mut client =
+        RoutesClient::new(forward::grpc(cluster, cluster.own_pods("router").await?).await?);
+    let found = client.explain(request.clone()).await.map_err(grpc_error)?.into_inner();
+    if format == Format::Json {
+        let all = |matches: &[Match]| matches.iter().map(to_json).collect::<Vec<_>>();
+        output::print_json(&json!({
+            "match": found.matches.first().map(to_json),
+            "shadowed": all(found.matches.get(1..).unwrap_or_default()),
+            "otherMethods": all(&found.other_methods),
+            "hostOwner": found.host_owner,
+            "truncated": found.truncated,
+        }))?;
+    } else {
+        print_table(&found)?;
+        output::print(&printable(&conclusion(&request, &found)))?;
+    }
+    Ok(if found.matches.is_empty() { Finding::Fault } else { Finding::Fine })
+}
+
+fn to_json(Match { namespace, trigger, host, path, methods, functions }: &Match) -> Value {
+    json!({
+        "namespace": namespace, "trigger": trigger, "host": host, "path": path,
+        "methods": methods, "functions": functions,
+    })
+}
+
+fn print_table(found: &Explanation) -> std::io::Result<()> {
+    if found.matches.is_empty() && found.other_methods.is_empty() {
+        return Ok(());
+    }
+    let verdicts = ["matches"].into_iter().chain(std::iter::repeat("shadowed"));
+    let others = found.other_methods.iter().map(|one| ("other method", one));
+    let rows = verdicts.zip(&found.matches).chain(others).map(|(verdict, one)| {
+        let host = if one.host.is_empty() { "*" } else { &one.host };
+        let (methods, functions) = (one.methods.join(","), one.functions.join(","));
+        [verdict, &one.namespace, &one.trigger, host, &one.path, &methods, &functions]
+            .map(str::to_owned)
+    });
+    let heading = ["VERDICT", "NAMESPACE", "TRIGGER", "HOST", "PATH", "METHODS", "FUNCTIONS"];
+    Table::default().print(Some(heading), rows)?;
+    output::print(if found.truncated { "... and more\n" } else { "" })
+}
+
+fn conclusion(ExplainRequest { host, method, .. }: &ExplainRequest, found: &Explanation) -> String {
+    match (found.matches.first(), &*found.host_owner) {
+        (Some(Match { namespace, functions, .. }), _) => {
+            let function = functions.first().map_or("FUNCTION", String::as_str);
+            format!("To follow it further: kubectl fissile why -n {namespace} {function}")
+        }
+        _ if !found.other_methods.is_empty() => format!("405: no trigger there takes {method}."),
+        (None, "") => format!("404: the host {host:?} belongs to no tenant, and is not shared."),
+        (None, "*") => "404: no tenant's trigger matches. One that is invalid, or lacks its \
+                        Function, does not count."
+            .to_owned(),
+        (None, owner) => {
+            format!("404: the host belongs to {owner}, and no trigger of that tenant matches.")
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_url_may_lack_its_scheme_or_its_host() {
+        for (url, host, path) in [
+            ("https://a.test:8443/x%20y?q=1", "a.test", "/x%20y"),
+            ("a.test/x?next=http://b", "a.test", "/x"),
+            ("a.test", "a.test", "/"),
+            ("/x", "", "/x"),
+        ] {
+            let request = super::request(url, "post").unwrap();
+            assert_eq!((&*request.host, &*request.path, &*request.method), (host, path, "POST"));
+        }
+        assert!(super::request("http://a b/", "GET").is_err());
+    }
+}

@@ -1,0 +1,61 @@
+//! Every route that matches a call, for people who ask why it went where it did.
+
+use std::{borrow::Cow, sync::Arc};
+
+use http::Method;
+use percent_encoding::percent_decode_str;
+
+use crate::{MAX_PATH_BYTES, Route, Table, claims::Placed, normalize_host, ownership::Owner};
+
+/// All tenants may have declared one path.
+const MOST_MATCHES: usize = 100;
+
+/// Routes with their namespaces.
+pub type Matches<T> = Vec<(Arc<str>, Route<T>)>;
+
+pub struct Explanation<T> {
+    /// The first answers, and hides the others.
+    pub matches: Matches<T>,
+    pub other_methods: Matches<T>,
+    /// A tenant, `*` for all, or empty for none.
+    pub host_owner: String,
+    pub truncated: bool,
+}
+
+impl<T> Table<T> {
+    /// Takes the same as [`Table::lookup`]. Unlike that, it waits for writers.
+    pub fn explain(&self, host: &str, method: &Method, path: &str) -> Explanation<T> {
+        let (decoded, host) = (Cow::<[u8]>::from(percent_decode_str(path)), normalize_host(host));
+        let claims = self.claims.lock();
+        let current = self.current.load();
+        let (space, host_owner) = match current.hosts.owner(&host) {
+            Owner::Tenant(tenant) => (Some(tenant), tenant),
+            Owner::Everyone => (None, "*"),
+            Owner::Nobody => (None, ""),
+        };
+        let (mut same, mut other) = (Vec::new(), Vec::new());
+        let is_served = !host_owner.is_empty() && path.len() <= MAX_PATH_BYTES;
+        for host in [&*host, ""].into_iter().filter(|_| is_served) {
+            current.index.candidates(space, host, &decoded, &mut |claim, _| {
+                if claim.entry.template.matches(&decoded) {
+                    let list =
+                        if claim.method.as_ref() == Some(method) { &mut same } else { &mut other };
+                    let rank = (host.is_empty(), claim.entry.rank());
+                    list.extend(claims.queue(claim).take(MOST_MATCHES + 1).map(|one| (rank, one)));
+                }
+            });
+        }
+        other.retain(|(_, placed)| !placed.route.rule.methods().contains(method));
+        let [mut matches, mut other_methods] = [same, other].map(in_order);
+        let truncated = matches.len().max(other_methods.len()) > MOST_MATCHES;
+        matches.truncate(MOST_MATCHES);
+        other_methods.truncate(MOST_MATCHES);
+        Explanation { matches, other_methods, host_owner: host_owner.to_owned(), truncated }
+    }
+}
+
+fn in_order<R: Ord, T>(mut ranked: Vec<(R, &Placed<T>)>) -> Matches<T> {
+    ranked.sort();
+    ranked.dedup_by(|a, b| a.1 == b.1);
+    ranked.into_iter().map(|(_, one)| (one.namespace.clone(), one.route.clone())).collect()
+}

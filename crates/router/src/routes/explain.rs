@@ -1,0 +1,42 @@
+//! `fissile.v1.Routes`: which triggers match a call.
+
+use route_table::Matches;
+use rpc::v1::{ExplainRequest, Explanation, Match, routes_server};
+use tonic::{Request, Response, Status};
+
+use super::{Routes, Target};
+
+#[tonic::async_trait]
+impl routes_server::Routes for Routes {
+    async fn explain(
+        &self,
+        request: Request<ExplainRequest>,
+    ) -> tonic::Result<Response<Explanation>> {
+        let ExplainRequest { host, method, path } = request.into_inner();
+        let method = method.parse();
+        let method =
+            method.map_err(|error| Status::invalid_argument(format!("method: {error}")))?;
+        let found = self.table.explain(&host, &method, &path);
+        Ok(Response::new(Explanation {
+            matches: describe(found.matches),
+            other_methods: describe(found.other_methods),
+            host_owner: found.host_owner,
+            truncated: found.truncated,
+        }))
+    }
+}
+
+fn describe(matches: Matches<Target>) -> Vec<Match> {
+    let described = matches.into_iter().map(|(namespace, route)| {
+        let called = route.target.callees.iter().filter(|(_, weight)| *weight > 0);
+        Match {
+            namespace: namespace.to_string(),
+            host: route.rule.host().to_owned(),
+            path: route.rule.path().to_owned(),
+            methods: route.rule.methods().iter().map(ToString::to_string).collect(),
+            functions: called.map(|(callee, _)| callee.function.key.name.to_string()).collect(),
+            trigger: route.name,
+        }
+    });
+    described.collect()
+}
