@@ -1,5 +1,5 @@
 .DEFAULT_GOAL := help
-.PHONY: help setup demo demo-down images lint soak test
+.PHONY: help setup bench demo demo-down images lint package soak test
 .NOTPARALLEL:
 
 help: ## list these commands
@@ -18,6 +18,12 @@ test: setup ## run every test; TESTS=filter picks cluster tests, KEEP=1 keeps th
 
 soak: setup ## call tenants while others churn and processes die; SEED=number, MINUTES=10
 	@dev/soak
+
+bench: ## measure release builds beside their baselines; PARTS="cold calls tenants portable"
+	@dev/setup bench && dev/bench
+
+package: setup ## build the chart, images and plugin into target/package; REGISTRY=host/path
+	@dev/package
 
 lint: setup ## check formatting and run every linter
 	@dev/lint

@@ -113,6 +113,37 @@ buildermgr:
   tolerations: []
   affinity: {}
 
+# Monitoring; see docs/monitoring.md. The first two need the Prometheus Operator's CRDs.
+
+serviceMonitor:
+  enabled: false
+  # Empty: the install's.
+  namespace: ""
+  additionalServiceMonitorLabels: {}
+
+# Alerts. They rest on the labels that the ServiceMonitor gives.
+prometheusRule:
+  enabled: false
+  namespace: ""
+  labels: {}
+
+# A ConfigMap with the label grafana_dashboard, which Grafana's sidecar loads.
+grafana:
+  namespace: ""
+  dashboards:
+    enable: false
+
+# Traces of calls and cold starts, sent by OTLP over gRPC.
+openTelemetry:
+  # HOST:PORT or a URL. Empty: no traces.
+  otlpCollectorEndpoint: ""
+  # For an endpoint that is no URL: true means no TLS.
+  otlpInsecure: true
+  # As in `key=value,other=value`.
+  otlpHeaders: ""
+  tracesSampler: parentbased_traceidratio
+  tracesSamplingRate: "0.1"
+
 # Archives
 
 storagesvc:

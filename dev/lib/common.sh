@@ -35,6 +35,20 @@ cni_plugins() {
   return 1
 }
 
+# Prints the folder in which dev/cargo leaves a profile's programs.
+binaries() { # binaries PROFILE
+  local target
+  target=$(cd "$ROOT" && cargo metadata --no-deps --format-version 1 | jq -r .target_directory)
+  echo "$target/$(rustc --print host-tuple)/${1/dev/debug}"
+}
+
+# kubectl looks for a plugin's completions under the second name.
+link_plugin() { # link_plugin PROGRAM FOLDER
+  mkdir -p "$2"
+  ln -sfn "$1" "$2/kubectl-fissile"
+  ln -sfn kubectl-fissile "$2/kubectl_complete-fissile"
+}
+
 load_images() { # load_images PROFILE
   local archive
   for archive in "$ROOT/target/images/$1"/*.tar; do "$ROOT/dev/cluster" load "$archive"; done

@@ -56,3 +56,13 @@ app.kubernetes.io/instance: {{ (first .).Release.Name | quote }}
 {{- define "fissile.signingKeySecret" -}}
 {{ .Values.executor.signingKeySecret | default "fissile-signing-key" }}
 {{- end }}
+
+{{/* Takes (list $ namespace labels). An empty namespace is the install's. */}}
+{{- define "fissile.monitoringMetadata" -}}
+{{- $root := first . -}}
+metadata:
+  name: {{ $root.Release.Name }}-monitoring
+  namespace: {{ index . 1 | default $root.Release.Namespace | quote }}
+  labels:
+    {{- include "fissile.labels" $root | fromYaml | merge (last . | default dict | deepCopy) | toYaml | nindent 4 }}
+{{- end }}

@@ -13,6 +13,18 @@ FISSION_FUNCTION_NAMESPACE: {{ include "fissile.names" (list .Values.functionNam
 FISSION_RESOURCE_NAMESPACES: {{ include "fissile.additionalNamespaces" . | quote }}
 {{- end }}
 
+{{- define "fissile.traceSettings" -}}
+{{- with .Values.openTelemetry }}
+{{- if .otlpCollectorEndpoint }}
+{{- $scheme := contains "://" .otlpCollectorEndpoint | ternary "" (ternary "http://" "https://" .otlpInsecure) }}
+OTEL_EXPORTER_OTLP_ENDPOINT: {{ print $scheme .otlpCollectorEndpoint | quote }}
+OTEL_EXPORTER_OTLP_HEADERS: {{ .otlpHeaders | quote }}
+OTEL_TRACES_SAMPLER: {{ .tracesSampler | quote }}
+OTEL_TRACES_SAMPLER_ARG: {{ .tracesSamplingRate | toString | quote }}
+{{- end }}
+{{- end }}
+{{- end }}
+
 {{- define "fissile.fetcherSettings" -}}
 {{- $fetcher := .Values.fetcher | default dict -}}
 FETCHER_IMAGE: {{ include "fissile.image" (list . "fetcher") | quote }}
@@ -26,6 +38,7 @@ FETCHER_MINMEM: {{ dig "resources" "requests" "memory" "" $fetcher | include "fi
 {{- define "fissile.settings.executor" -}}
 ADOPT_EXISTING_RESOURCES: {{ .Values.executor.adoptExistingResources | quote }}
 {{ include "fissile.fetcherSettings" . }}
+{{ include "fissile.traceSettings" . }}
 FISSILE_NETWORK_POLICY: {{ .Values.networkPolicy.enabled | quote }}
 RUNTIME_IMAGE_PULL_POLICY: {{ .Values.pullPolicy }}
 {{- if (.Values.runtimePodSpec).enabled }}
@@ -35,6 +48,7 @@ FISSILE_RUNTIME_POD_SPEC: {{ .Values.runtimePodSpec.podSpec | default dict | toJ
 
 {{- define "fissile.settings.router" -}}
 FISSILE_DRAIN_SECONDS: {{ int .Values.router.drainSeconds | quote }}
+{{ include "fissile.traceSettings" . }}
 FISSILE_ALLOWED_ANNOTATIONS: {{ join "," .Values.ingress.allowedAnnotations | quote }}
 FISSILE_ALLOWED_TLS_SECRETS: {{ join "," .Values.ingress.allowedTLSSecrets | quote }}
 FISSILE_INGRESS_CLASS: {{ .Values.ingress.className | quote }}

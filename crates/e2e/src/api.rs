@@ -33,6 +33,7 @@ pub const CONFIG_MAP: Kind = kind("v1", "ConfigMap", "configmaps");
 pub const CRD: Kind =
     kind("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions");
 pub const DEPLOYMENT: Kind = kind("apps/v1", "Deployment", "deployments");
+pub const ENDPOINT_SLICE: Kind = kind("discovery.k8s.io/v1", "EndpointSlice", "endpointslices");
 pub const ENV: Kind = kind("fission.io/v1", "Environment", "environments");
 pub const EVENT: Kind = kind("v1", "Event", "events");
 pub const FUNCTION: Kind = kind("fission.io/v1", "Function", "functions");
@@ -50,6 +51,7 @@ pub const POLICY: Kind =
 pub const POLICY_BINDING: Kind =
     kind(ADMISSION, "ValidatingAdmissionPolicyBinding", "validatingadmissionpolicybindings");
 pub const QUOTA: Kind = kind("v1", "ResourceQuota", "resourcequotas");
+pub const ROLE: Kind = kind("rbac.authorization.k8s.io/v1", "Role", "roles");
 pub const ROLE_BINDING: Kind = kind("rbac.authorization.k8s.io/v1", "RoleBinding", "rolebindings");
 pub const SECRET: Kind = kind("v1", "Secret", "secrets");
 pub const SERVICE: Kind = kind("v1", "Service", "services");

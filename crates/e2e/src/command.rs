@@ -28,13 +28,20 @@ pub async fn warnings(line: &str) -> Result<String> {
 }
 
 async fn outputs(line: &str, input: &str) -> Result<[String; 2]> {
+    let (code, [stdout, stderr]) = exit_and_output(line, input).await?;
+    ensure!(code == 0, "`{line:.200}` failed: {stdout}{stderr}");
+    Ok([stdout, stderr])
+}
+
+/// Gives the exit code, stdout and stderr.
+pub async fn exit_and_output(line: &str, input: &str) -> Result<(i32, [String; 2])> {
     let mut child = spawn(line)?;
     child.stdin.take().context("no stdin")?.write_all(input.as_bytes()).await?;
     let output = timeout(TIME_LIMIT, child.wait_with_output()).await;
     let output = output.with_context(|| format!("`{line:.200}` did not end"))??;
-    let [stdout, stderr] = [&output.stdout, &output.stderr].map(|out| String::from_utf8_lossy(out));
-    ensure!(output.status.success(), "`{line:.200}` failed: {stdout}{stderr}");
-    Ok([stdout.into_owned(), stderr.into_owned()])
+    let texts =
+        [&output.stdout, &output.stderr].map(|out| String::from_utf8_lossy(out).into_owned());
+    Ok((output.status.code().unwrap_or(-1), texts))
 }
 
 /// For `Drop`, which can neither wait asynchronously nor fail.

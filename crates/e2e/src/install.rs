@@ -91,10 +91,14 @@ fn is_ready_with(values: &Value) -> bool {
     state.settled && state.values.as_ref() == Some(values)
 }
 
+/// Tests and benchmarks break things, so they must never reach whatever cluster KUBECONFIG names.
+pub fn is_inside_cluster() -> bool {
+    let is_ours = std::env::var("KUBECONFIG").is_ok_and(|path| path.starts_with("/run/cluster/"));
+    is_ours && Path::new("/run/cluster/parts").is_dir()
+}
+
 async fn prepare(values: Value) -> Result<()> {
-    // These tests break things, so they must never reach whatever cluster KUBECONFIG names.
-    let inside = std::env::var("KUBECONFIG").is_ok_and(|path| path.starts_with("/run/cluster/"));
-    ensure!(inside && Path::new("/run/cluster/parts").is_dir(), "run this with dev/cluster-test");
+    ensure!(is_inside_cluster(), "run this with dev/cluster-test");
     if let Some(cause) = STATE.lock().broken.clone() {
         bail!("the install failed for an earlier test: {cause}");
     }
@@ -131,6 +135,17 @@ async fn upgrade(values: &Value) -> Result<()> {
     }
     STATE.lock().values = Some(values.clone());
     Ok(())
+}
+
+/// The chart's objects that mention a word, with these values.
+pub async fn render(values: &Value, word: &str) -> Result<Vec<Value>> {
+    let line = format!(
+        "helm template {RELEASE} charts/fissile --namespace {HOME} --kube-version 1.34.0 \
+         --set installCRDs=false --values dev/values.yaml --values -"
+    );
+    let text = run_with_input(&line, &values.to_string()).await?;
+    let documents = text.split("\n---\n").filter(|document| document.contains(word));
+    documents.map(|document| Ok(serde_saphyr::from_str(document)?)).collect()
 }
 
 /// A hold that may disturb the install. The next test's hold puts it right.

@@ -4,20 +4,10 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
 use crate::api::{Api, POD, items};
-use crate::command::{run, run_with_input};
+use crate::command::run;
+use crate::render;
 use crate::storage::Storage;
-use crate::{Call, HOME, Namespace, Pod, RELEASE, eventually, unique};
-
-/// The chart's objects that mention storage, with these values.
-pub async fn render_storage(values: &Value) -> Result<Vec<Value>> {
-    let line = format!(
-        "helm template {RELEASE} charts/fissile --namespace {HOME} --kube-version 1.34.0 \
-         --set installCRDs=false --values dev/values.yaml --values -"
-    );
-    let text = run_with_input(&line, &values.to_string()).await?;
-    let documents = text.split("\n---\n").filter(|document| document.contains("storage"));
-    documents.map(|document| Ok(serde_saphyr::from_str(document)?)).collect()
-}
+use crate::{Call, HOME, Namespace, Pod, eventually, unique};
 
 pub struct StorageCopy {
     /// Signs with the plain key.
@@ -35,7 +25,7 @@ impl Namespace<'_> {
         script: &str,
         adjust: impl FnOnce(&mut Value),
     ) -> Result<StorageCopy> {
-        let objects = render_storage(&values).await?;
+        let objects = render(&values, "storage").await?;
         let mut specs = objects.iter().map(|object| &object["spec"]["template"]["spec"]);
         let spec = specs.find(|spec| spec["containers"][0]["name"] == "storagesvc");
         let mut spec = spec.context("the chart has no storagesvc")?.clone();

@@ -17,7 +17,10 @@ mod basics {
     mod ingresses;
     mod isolation;
     mod limits;
+    mod migration;
+    mod monitoring;
     mod offboarding;
+    mod plugin;
     mod pods;
     mod proxying;
     mod routes;
@@ -26,10 +29,11 @@ mod basics {
     mod storage;
     mod storage_backends;
     mod streams;
-    mod tenant_settings;
+    mod settings_edits;
     mod tenants;
     mod timers;
     mod unsupported_kinds;
+    mod why;
 }
 
 mod cli;
@@ -74,6 +78,7 @@ mod settings {
     mod pod_spec;
     mod replicas;
     mod tenancy;
+    mod traces;
     mod upgrade;
     mod watch_scope;
 }

@@ -96,7 +96,8 @@ mod tests {
 
     #[tokio::test]
     async fn a_wait_that_is_given_up_keeps_no_place() {
-        let queue = FairQueue::new(Bounds { places: 1, share: 1, kept_for_newcomers: 0 });
+        let queue =
+            FairQueue::new(Bounds { places: 1, share: 1, kept_for_newcomers: 0 }, Gauge::default());
         let (tenant, limit) = ("a".into(), Duration::from_millis(1));
         let first = queue.enter(&tenant, limit).await.unwrap();
         assert!(queue.enter(&tenant, limit).await.is_none());

@@ -1,9 +1,6 @@
 //! Objects by namespace and name.
 
-use std::{
-    collections::{BTreeMap, HashSet},
-    sync::Arc,
-};
+use std::{collections::HashSet, sync::Arc};
 
 use dashmap::DashMap;
 
@@ -25,7 +22,14 @@ pub struct Change<T> {
 /// An object with its namespace and name.
 pub(crate) type Entry<T> = (Arc<str>, Arc<str>, T);
 
-pub(crate) struct Index<T>(DashMap<Arc<str>, BTreeMap<Arc<str>, Arc<T>>>);
+/// One namespace's objects, sorted by name. Most have one or two, and a tree's node has room for 11.
+type Objects<T> = Vec<(Arc<str>, Arc<T>)>;
+
+pub(crate) struct Index<T>(DashMap<Arc<str>, Objects<T>>);
+
+fn place<T>(objects: &Objects<T>, name: &str) -> Result<usize, usize> {
+    objects.binary_search_by(|(other, _)| (**other).cmp(name))
+}
 
 impl<T> Default for Index<T> {
     fn default() -> Self {
@@ -35,11 +39,13 @@ impl<T> Default for Index<T> {
 
 impl<T> Index<T> {
     pub fn get(&self, namespace: &str, name: &str) -> Option<Arc<T>> {
-        self.0.get(namespace)?.get(name).cloned()
+        let objects = self.0.get(namespace)?;
+        place(&objects, name).ok().map(|at| objects[at].1.clone())
     }
 
     pub fn list(&self, namespace: &str) -> Vec<Arc<T>> {
-        self.0.get(namespace).map(|objects| objects.values().cloned().collect()).unwrap_or_default()
+        let Some(objects) = self.0.get(namespace) else { return Vec::new() };
+        objects.iter().map(|(_, object)| object.clone()).collect()
     }
 
     pub fn count(&self, namespace: &str) -> usize {
@@ -49,7 +55,7 @@ impl<T> Index<T> {
     /// The objects of one namespace, or of all.
     pub fn entries(&self, within: Option<&str>) -> Vec<Entry<Arc<T>>> {
         let mut entries = Vec::new();
-        let mut copy = |namespace: &Arc<str>, objects: &BTreeMap<Arc<str>, Arc<T>>| {
+        let mut copy = |namespace: &Arc<str>, objects: &Objects<T>| {
             entries.extend(
                 objects
                     .iter()
@@ -80,13 +86,15 @@ impl<T: PartialEq> Index<T> {
             new: object.map(Arc::new),
         };
         if let Some(new) = &change.new {
-            self.0
-                .entry(change.namespace.clone())
-                .or_default()
-                .insert(change.name.clone(), new.clone());
+            let mut objects =
+                self.0.entry(change.namespace.clone()).or_insert_with(|| Vec::with_capacity(1));
+            match place(&objects, name) {
+                Ok(at) => objects[at].1 = new.clone(),
+                Err(at) => objects.insert(at, (change.name.clone(), new.clone())),
+            }
         } else {
             self.0.remove_if_mut(namespace, |_, objects| {
-                objects.remove(name);
+                drop(place(objects, name).map(|at| objects.remove(at)));
                 objects.is_empty()
             });
         }

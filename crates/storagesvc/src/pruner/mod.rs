@@ -32,7 +32,10 @@ pub struct Pruner {
 
 impl Pruner {
     pub fn new(client: Client, store: Arc<Store>, orphans: SharedOrphans) -> Self {
-        Self { client, store, orphans, runs: Family::default(), pruned: Counter::default() }
+        let runs = Family::<_, Counter>::default();
+        // An alert on its increase would miss a series that begins at 1.
+        drop(runs.get_or_create(&[("outcome", "cancelled")]));
+        Self { client, store, orphans, runs, pruned: Counter::default() }
     }
 
     pub async fn run_every(&self, interval: Duration) -> ! {

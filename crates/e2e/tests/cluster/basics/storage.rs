@@ -4,7 +4,7 @@ use e2e::api::{
     CLUSTER_ROLE_BINDING, DEPLOYMENT, PACKAGE, SECRET, SERVICE, SERVICE_ACCOUNT, items, text,
 };
 use e2e::storage::{STORAGESVC, url};
-use e2e::{Cluster, HOME, Namespace, RELEASE, ensure_eq, eventually, render_storage};
+use e2e::{Cluster, HOME, Namespace, RELEASE, ensure_eq, eventually, render};
 use serde_json::{Value, json};
 
 #[tokio::test]
@@ -147,7 +147,7 @@ async fn in_namespace_scope_the_chart_turns_pruning_off_unless_it_is_allowed() -
     for allowed in [false, true] {
         let pruner = json!({"enabled": true, "allowClusterWideList": allowed});
         let values = json!({"watchScope": "namespace", "storagesvc": {"archivePruner": pruner}});
-        let objects = render_storage(&values).await?;
+        let objects = render(&values, "storage").await?;
         let find = |kind: &str, name: &str| {
             let is_it = |one: &&Value| one["kind"] == kind && one["metadata"]["name"] == name;
             objects.iter().find(is_it).map(Value::to_string).context("the chart lacks an object")
@@ -163,7 +163,7 @@ async fn in_namespace_scope_the_chart_turns_pruning_off_unless_it_is_allowed() -
         (s3(json!({"existingSecret": "keys"})), "bucketName"),
         (s3(json!({"bucketName": "b"})), "accessKeyId"),
     ] {
-        let refusal = render_storage(&values).await.err().context("bad values passed")?;
+        let refusal = render(&values, "storage").await.err().context("bad values passed")?;
         ensure!(refusal.to_string().contains(cause), "{values} gave {refusal}");
     }
     Ok(())

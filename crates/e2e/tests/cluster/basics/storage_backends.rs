@@ -6,7 +6,7 @@ use axum::body::Body;
 use bytes::Bytes;
 use e2e::api::{CLAIM, SECRET, VOLUME};
 use e2e::storage::{FORM_END, FORM_START, Storage, id_in, url};
-use e2e::{Cluster, S3Server, StorageCopy, ensure_eq, eventually, hex, render_storage, scaled};
+use e2e::{Cluster, S3Server, StorageCopy, ensure_eq, eventually, hex, render, scaled};
 use futures::{StreamExt, stream};
 use http_body_util::BodyExt;
 use ring::digest::{self, SHA256};
@@ -148,7 +148,7 @@ async fn two_replicas_share_a_bucket_that_fission_filled_and_prune_it() -> Resul
     }
     let mut values = json!({"persistence": {"storageType": "s3", "s3": s3.values()}});
     values["persistence"]["s3"]["subDir"] = "sub/dir".into();
-    let objects = render_storage(&values).await?;
+    let objects = render(&values, "storage").await?;
     let secret = objects.iter().find(|object| object["metadata"]["name"] == "fissile-s3");
     let data = &secret.context("the chart makes no Secret")?["data"];
     let secret = json!({"metadata": scratch.as_owner().await?, "data": data});

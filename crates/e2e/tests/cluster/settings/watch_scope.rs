@@ -77,6 +77,7 @@ async fn t5_a_denied_tenant_holds_up_no_other_across_a_restart_and_heals() -> Re
     let verbs = ["get", "list", "watch", "create"];
     ensure!(verbs.iter().any(|verb| message.contains(&format!("cannot {verb} "))), "{message}");
     ensure_eq!(condition["reason"], "Failed");
+    b.why_names("f", ["tenant", "AccessDenied", "role bindings"]).await?;
 
     b.admit_control_plane().await?;
     b.ready().await?;

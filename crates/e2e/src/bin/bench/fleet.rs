@@ -1,0 +1,107 @@
+//! The tenants and resources that are measured. Any install of Fission's API takes them.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use e2e::{RUNTIME_IMAGE, literal, within};
+use serde_json::{Value, json};
+
+use crate::{Bench, load::Connection};
+
+/// How many writes set-up makes at once.
+pub const WIDTH: usize = 16;
+pub const PATIENCE: Duration = Duration::from_secs(900);
+/// Of the Environment, the Package and the first Function of each tenant.
+pub const NAME: &str = "f";
+pub const CODE: &str = "hello";
+
+fn resource(kind: &str, name: &str, spec: Value) -> Value {
+    json!({"apiVersion": "fission.io/v1", "kind": kind, "metadata": {"name": name}, "spec": spec})
+}
+
+/// `field` is `relativeurl` or `prefix`.
+pub fn trigger(name: &str, function: &str, field: &str, path: &str) -> Value {
+    let mut spec = json!({"relativeurl": "", "methods": ["GET"], "functionref": {"type": "name", "name": function}});
+    spec[field] = path.into();
+    resource("HTTPTrigger", name, spec)
+}
+
+impl Bench {
+    pub async fn add_namespace(&self, name: &str) -> Result<()> {
+        self.api.create("namespaces", "", &json!({"metadata": {"name": name}})).await
+    }
+
+    /// Takes `KEY=VALUE`.
+    pub async fn label(&self, namespace: &str, label: &str) -> Result<()> {
+        let (key, value) = label.split_once('=').context("a label is KEY=VALUE")?;
+        let patch = json!({"metadata": {"labels": {key: value}}});
+        self.api.patch("namespaces", "", namespace, &patch).await
+    }
+
+    pub async fn add_tenant(&self, name: &str) -> Result<()> {
+        self.add_namespace(name).await?;
+        self.label(name, &self.settings.tenant_label).await
+    }
+
+    pub async fn add_environment(&self, tenant: &str, pool: usize) -> Result<()> {
+        let runtime = json!({"image": RUNTIME_IMAGE});
+        let spec = json!({"version": 3, "poolsize": pool, "runtime": runtime, "terminationGracePeriod": 1});
+        self.api.create("environments", tenant, &resource("Environment", NAME, spec)).await
+    }
+
+    pub async fn add_package(&self, tenant: &str, code: &[u8]) -> Result<()> {
+        let spec = json!({"environment": {"name": NAME, "namespace": tenant}, "deployment": literal(code)});
+        self.api.create("packages", tenant, &resource("Package", NAME, spec)).await
+    }
+
+    /// It has one pod, which takes any number of calls.
+    pub async fn add_function(&self, tenant: &str, name: &str) -> Result<()> {
+        let strategy = json!({"ExecutorType": "poolmgr", "SpecializationTimeout": 120});
+        let spec = json!({
+            "environment": {"name": NAME, "namespace": tenant},
+            "package": {"packageref": {"name": NAME, "namespace": tenant}},
+            "InvokeStrategy": {"StrategyType": "execution", "ExecutionStrategy": strategy},
+            "concurrency": 1, "requestsPerPod": 1000, "idletimeout": 86400,
+        });
+        self.api.create("functions", tenant, &resource("Function", name, spec)).await
+    }
+
+    /// A Function and its trigger. Gives the path.
+    pub async fn add_routed_function(&self, tenant: &str, name: &str) -> Result<String> {
+        let path = format!("/{tenant}/{name}");
+        self.add_function(tenant, name).await?;
+        self.api.create("httptriggers", tenant, &trigger(name, name, "relativeurl", &path)).await?;
+        Ok(path)
+    }
+
+    /// A tenant with a pool, and a function that has answered. Gives its path.
+    pub async fn add_serving_tenant(&self, tenant: &str, pool: usize) -> Result<String> {
+        self.add_tenant(tenant).await?;
+        // Fission drops the events of a namespace that it has not taken on yet.
+        self.await_account(tenant).await?;
+        self.add_environment(tenant, pool).await?;
+        self.add_package(tenant, CODE.as_bytes()).await?;
+        let path = self.add_routed_function(tenant, NAME).await?;
+        within(PATIENCE / 5, "the first function to answer", async || {
+            Connection::open(self.router).await?.call(&path).await
+        })
+        .await?;
+        Ok(path)
+    }
+
+    pub async fn await_account(&self, tenant: &str) -> Result<()> {
+        let account = format!("{}/fission-fetcher", crate::api::path("serviceaccounts", tenant));
+        within(PATIENCE, "a tenant's account", async || self.api.text(&account).await.map(drop))
+            .await
+    }
+
+    /// A method that the route does not take shows that it is there, and starts no pod.
+    pub async fn await_route(&self, path: &str) -> Result<()> {
+        within(PATIENCE, "a route", async || {
+            let status = Connection::open(self.router).await?.send("DELETE", path).await?.0;
+            ensure!(status == 405, "{path} gives {status}");
+            Ok(())
+        })
+        .await
+    }
+}

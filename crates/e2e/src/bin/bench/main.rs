@@ -1,0 +1,87 @@
+//! `make bench`. It runs one part, inside `dev/cluster exec`; `docs/performance.md` has the method.
+
+mod api;
+mod bare;
+mod fleet;
+mod load;
+mod nginx;
+mod parts;
+mod processes;
+mod report;
+
+use std::{net::SocketAddr, path::PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use clap::{Parser, ValueEnum};
+use e2e::{Cluster, HOME};
+
+use crate::{api::Api, report::Report};
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Part {
+    /// Warm calls beside nginx, and new routes.
+    Calls,
+    /// Cold starts, and the memory of an empty install.
+    Cold,
+    /// Onboarding, restarts, watches and memory, as tenants grow in number.
+    Tenants,
+    /// What any install of Fission's API can be measured by.
+    Portable,
+}
+
+#[derive(Parser)]
+struct Settings {
+    part: Part,
+    /// The results of other parts in it are kept.
+    #[arg(long)]
+    results: PathBuf,
+    /// How many tenants `tenants` adds in each step.
+    #[arg(long, env = "BENCH_TENANTS", value_delimiter = ',', default_value = "100,1000,10000")]
+    tenants: Vec<usize>,
+    /// The numbers of routes at which `calls` measures.
+    #[arg(long, env = "BENCH_ROUTES", value_delimiter = ',', default_value = "100,10000,100000")]
+    routes: Vec<usize>,
+    #[arg(long, env = "BENCH_ROUNDS", default_value = "5")]
+    rounds: std::num::NonZeroUsize,
+    #[arg(long, env = "BENCH_COLD_STARTS", default_value = "100")]
+    cold_starts: std::num::NonZeroUsize,
+    /// The router of an install that is there already. Without it, the chart is installed.
+    #[arg(long, env = "BENCH_ROUTER")]
+    router: Option<SocketAddr>,
+    /// The label that makes a tenant.
+    #[arg(long, env = "BENCH_TENANT_LABEL", default_value = "fission.io/managed=true")]
+    tenant_label: String,
+    /// The namespace of that install's pods, which have Fission's label `svc`.
+    #[arg(long, env = "BENCH_NAMESPACE", default_value = HOME)]
+    namespace: String,
+}
+
+/// The install that is measured.
+struct Bench {
+    settings: Settings,
+    api: Api,
+    router: SocketAddr,
+    report: Report,
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> Result<()> {
+    let settings = Settings::parse();
+    ensure!(e2e::is_inside_cluster(), "run this with `make bench`");
+    let router = match settings.router {
+        Some(router) => router,
+        // One pod, as nginx is one. The Service would add its own cost to only one side.
+        None => Cluster::shared().await?.routers().await?.pop().context("no router")?,
+    };
+    let part = settings.part;
+    let name = part.to_possible_value().context("no name")?.get_name().to_owned();
+    let name = if settings.router.is_some() { format!("{name}-other") } else { name };
+    let report = Report::new(name, settings.results.clone());
+    let bench = Bench { api: Api::connect().await?, router, settings, report };
+    match part {
+        Part::Calls => parts::calls::run(&bench).await,
+        Part::Cold => parts::cold::run(&bench).await,
+        Part::Tenants => parts::tenants::run(&bench).await,
+        Part::Portable => parts::portable::run(&bench).await,
+    }
+}

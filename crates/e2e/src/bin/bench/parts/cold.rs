@@ -1,0 +1,78 @@
+//! Cold starts from a warm pool, and the memory of an install that has done nothing yet.
+
+use std::time::Instant;
+
+use anyhow::{Context, Result, ensure};
+use e2e::{Pod, eventually};
+use serde_json::{Value, json};
+
+use crate::{
+    Bench,
+    load::Connection,
+    processes::{Processes, quiet},
+    report::{Target, percentile},
+};
+
+const TENANT: &str = "cold";
+const POOL: usize = 2;
+
+async fn warm_pods(bench: &Bench) -> Result<Vec<Value>> {
+    eventually("a full pool", async || {
+        let pods = bench.api.list("pods", TENANT, "managed=true").await?;
+        let ready = pods.iter().map(Pod::from).filter(|pod| pod.ready && !pod.terminating);
+        ensure!(ready.count() == POOL, "it has {} pods", pods.len());
+        Ok(pods)
+    })
+    .await
+}
+
+pub async fn run(bench: &Bench) -> Result<()> {
+    quiet().await?;
+    for component in ["executor", "router", "buildermgr", "storagesvc"] {
+        let pods =
+            bench.api.list("pods", &bench.settings.namespace, &format!("svc={component}")).await?;
+        let most = percentile(&Processes::of(&pods, |_| true)?.mebibytes()?, 100);
+        let measure = format!("memory of the {component}, empty (MiB)");
+        bench.report.add(&measure, &[most], &[], Target::AtMost(20.0))?;
+    }
+    cold_starts(bench, Target::AtMost(3.0)).await
+}
+
+pub async fn cold_starts(bench: &Bench, target: Target) -> Result<()> {
+    bench.add_serving_tenant(TENANT, POOL).await?;
+    let fetchers = Processes::of(&warm_pods(bench).await?, |container| container == "fetcher")?;
+    let limit = if matches!(target, Target::None) { target } else { Target::AtMost(4.0) };
+    bench.report.add(
+        "memory of the fetcher in a warm pod (MiB)",
+        &fetchers.mebibytes()?,
+        &[],
+        limit,
+    )?;
+
+    let loaded = bench.api.list("pods", TENANT, "functionName").await?;
+    let bystander = Pod::from(loaded.first().context("no pod has been loaded")?).name;
+    let (mut starts, mut relabels) = (Vec::new(), Vec::new());
+    for number in 0..bench.settings.cold_starts.get() {
+        let name = format!("cold{number}");
+        let path = bench.add_routed_function(TENANT, &name).await?;
+        bench.await_route(&path).await?;
+        warm_pods(bench).await?;
+        quiet().await?;
+
+        let patch = json!({"metadata": {"labels": {"bench": name}}});
+        let began = Instant::now();
+        bench.api.patch("pods", TENANT, &bystander, &patch).await?;
+        relabels.push(began.elapsed().as_secs_f64() * 1e3);
+        tokio::time::sleep(std::time::Duration::from_millis(100)).await;
+
+        let mut connection = Connection::open(bench.router).await?;
+        let began = Instant::now();
+        connection.call(&path).await?;
+        starts.push(began.elapsed().as_secs_f64() * 1e3);
+        bench.api.delete("httptriggers", TENANT, &name).await?;
+        bench.api.delete("functions", TENANT, &name).await?;
+    }
+    bench.report.add("cold start from a warm pool (ms)", &starts, &relabels, target)?;
+    let [start, relabel] = [starts, relabels].map(|times| percentile(&times, 99));
+    bench.report.add("cold start from a warm pool, p99 (ms)", &[start], &[relabel], target)
+}

@@ -1,0 +1,5 @@
+pub mod calls;
+pub mod cold;
+pub mod portable;
+mod restarts;
+pub mod tenants;
