@@ -9,7 +9,9 @@ const LIST: &str = include_str!("../../../docs/values.md");
 fn names(row: &str, path: &str, value: &Value) -> bool {
     let inner = value.as_object().filter(|fields| !fields.is_empty());
     row.contains(&format!("`{path}`"))
-        || inner.is_some_and(|all| all.iter().all(|(key, value)| names(row, &format!("{path}.{key}"), value)))
+        || inner.is_some_and(|all| {
+            all.iter().all(|(key, value)| names(row, &format!("{path}.{key}"), value))
+        })
 }
 
 #[test]

@@ -11,7 +11,7 @@ use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use crate::{
     auth,
     exposure::{self, Exposure},
-    front::Front,
+    front::{Front, Port},
     gate::Gates,
     link,
     routes::Routes,
@@ -74,10 +74,10 @@ pub async fn run(server: Server, settings: RouterSettings) -> anyhow::Result<()>
     let serving = async {
         let stop = CancellationToken::new();
         let drain = Duration::from_secs(settings.drain_seconds.into());
-        let listen = |listener, service: axum::Router| {
+        let listen = |listener, port| {
             AbortOnDropHandle::new(tokio::spawn(wire::serve(
                 listener,
-                service,
+                front.on(port),
                 stop.clone(),
                 drain,
             )))
@@ -97,7 +97,7 @@ pub async fn run(server: Server, settings: RouterSettings) -> anyhow::Result<()>
                 return Ok(());
             }
             let (public, internal) =
-                (listen(public, front.public()), listen(internal, front.internal()));
+                (listen(public, Port::Public), listen(internal, Port::Internal));
             server.election.run(&server.shutdown, lead).await?;
             tokio::time::sleep(LINGER).await;
             stop.cancel();

@@ -1,14 +1,16 @@
 //! What the two ports answer: triggers, direct routes and the router's own paths.
 
+use std::convert::Infallible;
 use std::{
     net::{IpAddr, SocketAddr},
     sync::Arc,
 };
 
 use axum::{
-    Json, Router,
+    Json,
     body::Body,
     extract::{ConnectInfo, Request, State},
+    handler::Handler,
     response::{IntoResponse, Response},
 };
 use http::{Method, request::Parts};
@@ -16,6 +18,7 @@ use jiff::Timestamp;
 use prometheus_client::metrics::counter::Counter;
 use route_table::Lookup;
 use serde_json::json;
+use tower::Service;
 
 use crate::{
     auth::{Login, Signatures},
@@ -63,12 +66,25 @@ impl Caller {
     }
 }
 
-async fn public(
-    State(front): State<Arc<Front>>,
+#[derive(Clone, Copy)]
+pub enum Port {
+    Public,
+    Internal,
+}
+
+async fn answer(
+    State((front, port)): State<(Arc<Front>, Port)>,
     ConnectInfo(peer): ConnectInfo<SocketAddr>,
     request: Request,
 ) -> Response {
     let caller = Caller::new(peer, &request);
+    match port {
+        Port::Public => public(&front, &caller, request).await,
+        Port::Internal => Box::pin(internal(&front, &caller, request)).await,
+    }
+}
+
+async fn public(front: &Front, caller: &Caller, request: Request) -> Response {
     let (head, body) = request.into_parts();
     if let Some(outcome) = front.answer_openly(&head) {
         return caller.finish(outcome);
@@ -84,20 +100,15 @@ async fn public(
     }
     match head.uri.path() {
         "/_version" if head.method == Method::GET => caller.finish(Ok(version())),
-        path if !path.starts_with(DIRECT_PREFIX) => front.trigger(&caller, head, body).await,
+        path if !path.starts_with(DIRECT_PREFIX) => front.trigger(caller, head, body).await,
         _ if caller.is_port_forward() => {
-            caller.finish(Box::pin(front.direct(&caller, head, body)).await)
+            caller.finish(Box::pin(front.direct(caller, head, body)).await)
         }
         _ => caller.finish(Err(Failure::NotFound)),
     }
 }
 
-async fn internal(
-    State(front): State<Arc<Front>>,
-    ConnectInfo(peer): ConnectInfo<SocketAddr>,
-    request: Request,
-) -> Response {
-    let caller = Caller::new(peer, &request);
+async fn internal(front: &Front, caller: &Caller, request: Request) -> Response {
     let (head, mut body) = request.into_parts();
     if let Some(signatures) = front.signatures.as_ref().filter(|_| !caller.is_port_forward()) {
         match signatures.check(&head, body, Timestamp::now()).await {
@@ -105,16 +116,17 @@ async fn internal(
             Err(failure) => return caller.finish(Err(failure)),
         }
     }
-    caller.finish(front.direct(&caller, head, body).await)
+    caller.finish(front.direct(caller, head, body).await)
 }
 
 impl Front {
-    pub fn public(self: &Arc<Self>) -> Router {
-        Router::new().fallback(public).with_state(self.clone())
-    }
-
-    pub fn internal(self: &Arc<Self>) -> Router {
-        Router::new().fallback(internal).with_state(self.clone())
+    /// A lone handler, since axum's `Router` would only add a lookup that never matches.
+    pub fn on(
+        self: &Arc<Self>,
+        port: Port,
+    ) -> impl Service<Request, Response = Response, Error = Infallible, Future: Send> + Clone + use<>
+    {
+        answer.with_state((self.clone(), port))
     }
 
     /// Probes and preflights, which carry no token and reach no function.

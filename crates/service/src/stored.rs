@@ -1,5 +1,6 @@
 //! A tenant's resource as a cache keeps it, and writes to its status.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::{fmt, sync::Arc};
 
 use anyhow::Context;
@@ -54,6 +55,18 @@ pub struct Stored<T> {
     pub status: Status,
     pub unknown_fields: Vec<String>,
     pub spec: Result<T, Fault>,
+    pub superseded: Superseded,
+}
+
+/// Set once a write of ours has replaced this version. Until the watch shows the new one, any
+/// further write would only be refused. It is no part of the resource, so all compare equal.
+#[derive(Debug, Default)]
+pub struct Superseded(AtomicBool);
+
+impl PartialEq for Superseded {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
 }
 
 impl<T> Stored<T> {
@@ -74,6 +87,7 @@ impl<T> Stored<T> {
             created: metadata.creation_timestamp.map(|time| time.0).unwrap_or_default(),
             status,
             unknown_fields,
+            superseded: Superseded::default(),
         }
     }
 
@@ -108,13 +122,22 @@ impl<T> Stored<T> {
         client: &Client,
         status: Value,
     ) -> anyhow::Result<Option<Object<S>>> {
+        if self.superseded.0.load(Relaxed) {
+            return Ok(None);
+        }
         let api = Api::<Object<S>>::namespaced(client.clone(), &self.namespace);
         let patch =
             json!({ "metadata": { "resourceVersion": self.resource_version }, "status": status });
         let written =
             api.patch_status(&self.name, &PatchParams::default(), &Patch::Merge(patch)).await;
-        unless_outdated(written)
-            .with_context(|| format!("cannot write the status of {} {}", S::KIND, self.name))
+        let written = unless_outdated(written)
+            .with_context(|| format!("cannot write the status of {} {}", S::KIND, self.name))?;
+        let version = written.as_ref().and_then(|object| object.metadata.resource_version.as_ref());
+        // A write that changes nothing makes no new version, and no event.
+        self.superseded
+            .0
+            .fetch_or(version.is_some_and(|new| *new != self.resource_version), Relaxed);
+        Ok(written)
     }
 }
 

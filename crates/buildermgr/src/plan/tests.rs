@@ -6,6 +6,7 @@ use super::*;
 
 fn stored<T>(spec: T) -> Stored<T> {
     Stored {
+        superseded: Default::default(),
         namespace: "a".into(),
         name: "p".into(),
         uid: "1".into(),

@@ -25,11 +25,11 @@ mod basics {
     mod proxying;
     mod routes;
     mod server_side_apply;
+    mod settings_edits;
     mod status;
     mod storage;
     mod storage_backends;
     mod streams;
-    mod settings_edits;
     mod tenants;
     mod timers;
     mod unsupported_kinds;

@@ -3,6 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use fission_api::labels;
+use futures::future::OptionFuture;
 use kube::{
     ResourceExt,
     api::{Patch, PatchParams, PostParams},
@@ -68,10 +69,15 @@ pub async fn from_pool(
     stages: &Stages<'_>,
 ) -> Result<(Arc<FunctionPod>, Reservation), Setback> {
     attempt(leader, code, stages, async {
-        let mut reservation = stages.time("claim", claim(leader, recipe, code)).await?;
+        let (mut reservation, begun) = claim(leader, recipe, code, stages).await?;
         let preparing = async {
-            let pod = stages.time("start", reservation.until(|pod| pod.started)).await?;
-            load(&leader.resources, &pod, code, stages).await?;
+            let pod = match begun {
+                Some(loaded) => loaded?,
+                None => {
+                    let pod = stages.time("start", reservation.until(|pod| pod.started)).await?;
+                    load(&leader.resources, &pod, code, stages).await.map(|()| pod)?
+                }
+            };
             let ready = reservation
                 .until(|now| {
                     now.function.is_some() && (now.healthy || now.restarts != pod.restarts)
@@ -100,8 +106,19 @@ fn exited() -> Setback {
     ))
 }
 
+/// How the load went, if it ran beside the claim.
+type EarlyLoad = Option<Result<Arc<FunctionPod>, Setback>>;
+
 /// Takes a pod out of the pool by relabelling it, or makes one if the pool has none.
-async fn claim(leader: &Leader, recipe: &Recipe, code: &Code) -> Result<Reservation, Setback> {
+///
+/// A pod that is ready is loaded meanwhile, since the relabelling has the node start its successor.
+/// One that is loaded and stays in the pool does no harm: it refuses its next load, and is replaced.
+async fn claim(
+    leader: &Leader,
+    recipe: &Recipe,
+    code: &Code,
+    stages: &Stages<'_>,
+) -> Result<(Reservation, EarlyLoad), Setback> {
     let (labels, annotations) = manifests::claim(recipe);
     let mut tried = Vec::new();
     while tried.len() < MOST_CLAIMS {
@@ -116,18 +133,26 @@ async fn claim(leader: &Leader, recipe: &Recipe, code: &Code) -> Result<Reservat
         let patch = Patch::Merge(json!({ "metadata": {
             "resourceVersion": pod.resource_version, "ownerReferences": null, "labels": labels, "annotations": annotations,
         } }));
-        match pods(leader, &pod.namespace)
-            .patch_metadata(&pod.name, &PatchParams::default(), &patch)
-            .await
-        {
-            Ok(_) => return Ok(reservation),
-            Err(kube::Error::Api(refusal)) if matches!(refusal.code, 404 | 409) => {
-                tried.push(pod.resource_version.clone())
-            }
-            Err(error) => return Err(Setback::of_api(&error)),
+        let (api, params) = (pods(leader, &pod.namespace), PatchParams::default());
+        let relabelling = stages.time("claim", api.patch_metadata(&pod.name, &params, &patch));
+        let loads_early = pod.healthy && leader.resources.pods.is_current(&pod.namespace);
+        let loading = async {
+            let loading = OptionFuture::from(
+                loads_early.then(|| load(&leader.resources, &pod, code, stages)),
+            );
+            Ok(loading.await.map(|loaded| loaded.map(|()| pod.clone())))
+        };
+        let error = match tokio::try_join!(relabelling, loading) {
+            Ok((_, loaded)) => return Ok((reservation, loaded)),
+            Err(error) => error,
+        };
+        if loads_early {
+            drop(delete_pod(leader, &pod, Haste::Quick).await);
         }
+        service::unless_outdated::<()>(Err(error)).map_err(|error| Setback::of_api(&error))?;
+        tried.push(pod.resource_version.clone());
     }
-    create(leader, recipe, code).await
+    Ok((stages.time("claim", create(leader, recipe, code)).await?, None))
 }
 
 async fn create(leader: &Leader, recipe: &Recipe, code: &Code) -> Result<Reservation, Setback> {

@@ -10,6 +10,7 @@ use std::time::Duration;
 use axum::body::Body;
 use axum::extract::ConnectInfo;
 use futures::FutureExt;
+use http::Method;
 use http::header::CONNECTION;
 use http::{HeaderValue, Request, Response, Version};
 use hyper::body::Incoming;
@@ -59,11 +60,16 @@ pub(super) async fn serve_connection<S>(
         let call = InFlight::start(&for_calls);
         let mut request = request.map(Body::new);
         let (version, caller) = (request.version(), request.extensions_mut().remove::<OnUpgrade>());
+        // For HTTP/1, hyper sees to it.
+        let takes_no_body = version == Version::HTTP_2 && request.method() == Method::HEAD;
         request.extensions_mut().insert(ConnectInfo(peer));
         let outcome = AssertUnwindSafe(service.clone().oneshot(request)).catch_unwind();
         async move {
             let Ok(mut response) =
                 outcome.await.unwrap_or_else(|_| Ok(Failure::Panic.response(None)));
+            if takes_no_body {
+                *response.body_mut() = Body::empty();
+            }
             if let Some(ends) = Tunnel::detach(&mut response).zip(caller) {
                 *call.0.upgrade.lock() = Some(Box::new(ends));
             } else if version != Version::HTTP_2 && call.0.shutdown.is_cancelled() {

@@ -8,6 +8,7 @@ use std::io;
 use std::net::SocketAddr;
 use std::pin::pin;
 use std::sync::{Arc, Weak};
+use std::task::Poll;
 use std::task::{Context, Waker};
 use std::time::Duration;
 
@@ -19,16 +20,23 @@ use parking_lot::Mutex;
 use tokio::net::TcpStream;
 use tokio::time::{Instant, sleep, sleep_until};
 
+use super::bell::Bell;
 use super::{MAX_BUFFER_BYTES, MAX_HEAD_BYTES};
 
 pub(super) const MAX_IDLE_LINKS: usize = 128;
 /// Node closes an idle connection after 5 s. A request that crossed that close would be lost.
 pub(super) const MAX_IDLE_TIME: Duration = Duration::from_secs(4);
 
+/// After so many, a busy connection lets other tasks have the thread.
+const MOST_ROUNDS: usize = 8;
+
 pub(super) struct Link {
     pub sender: SendRequest<Body>,
     /// `None` once the connection has ended.
     connection: Option<BoxFuture<'static, hyper::Result<()>>>,
+    bell: Arc<Bell>,
+    /// Rings `bell`.
+    waker: Waker,
 }
 
 impl Link {
@@ -42,22 +50,37 @@ impl Link {
             .handshake(TokioIo::new(stream))
             .await
             .map_err(io::Error::other)?;
-        Ok(Self { sender, connection: Some(Box::pin(connection.with_upgrades())) })
+        let (connection, bell) = (Box::pin(connection.with_upgrades()), Arc::new(Bell::rung()));
+        Ok(Self { sender, connection: Some(connection), waker: bell.clone().into(), bell })
     }
 
     /// Moves bytes in both directions until `future` is done.
     pub async fn drive<F: Future>(&mut self, future: F) -> F::Output {
         let mut future = pin!(future);
-        std::future::poll_fn(|context| {
-            self.poll_connection(context);
-            future.as_mut().poll(context)
+        std::future::poll_fn(|task| {
+            for _ in 0..MOST_ROUNDS {
+                self.poll_connection();
+                if let Poll::Ready(output) =
+                    future.as_mut().poll(&mut Context::from_waker(&self.waker))
+                {
+                    return Poll::Ready(output);
+                }
+                if self.bell.wait(task.waker()) {
+                    return Poll::Pending;
+                }
+            }
+            task.waker().wake_by_ref();
+            Poll::Pending
         })
         .await
     }
 
-    fn poll_connection(&mut self, context: &mut Context<'_>) {
+    fn poll_connection(&mut self) {
+        let mut context = Context::from_waker(&self.waker);
         // An error also reaches the response or its body, and is reported from there.
-        if self.connection.as_mut().is_some_and(|c| c.as_mut().poll(context).is_ready()) {
+        if self.bell.answer()
+            && self.connection.as_mut().is_some_and(|c| c.as_mut().poll(&mut context).is_ready())
+        {
             self.connection = None;
         }
     }
@@ -65,7 +88,7 @@ impl Link {
     /// Whether the last exchange is complete in both directions, and the connection still open.
     fn is_reusable(&mut self) -> bool {
         if !self.sender.is_ready() {
-            self.poll_connection(&mut Context::from_waker(Waker::noop()));
+            self.poll_connection();
         }
         self.connection.is_some() && self.sender.is_ready()
     }

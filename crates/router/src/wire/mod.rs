@@ -3,6 +3,7 @@
 
 mod activity;
 mod backend;
+mod bell;
 mod connection;
 mod crowd;
 mod failure;

@@ -1,7 +1,9 @@
 //! Keeps objects as they should be, and writes nothing when they are.
 
 mod kind;
+mod unseen;
 
+use std::time::Instant;
 use std::{fmt::Debug, marker::PhantomData, sync::Arc};
 
 use anyhow::anyhow;
@@ -10,11 +12,13 @@ use kube::{
     Api, Client, Resource, ResourceExt,
     api::{DeleteParams, PostParams, Preconditions},
 };
+use ns_lifecycle::Listener;
 use ns_lifecycle::{Cache, Placement, Scope, Subscription, Watches};
 use serde::de::DeserializeOwned;
 use service::Fault;
 use slots::FunctionKey;
 
+use self::unseen::Unseen;
 use crate::{Install, digest, marks, pod::function_of};
 pub use kind::Kind;
 
@@ -86,19 +90,27 @@ pub enum Trouble {
 pub struct Objects<K> {
     pub cache: Cache<Made>,
     install: Install,
+    unseen: Arc<Unseen>,
+    _listener: Arc<Listener>,
     kind: PhantomData<fn() -> K>,
 }
 
 impl<K> Clone for Objects<K> {
     fn clone(&self) -> Self {
-        Self { cache: self.cache.clone(), install: self.install.clone(), kind: PhantomData }
+        let Self { cache, install, unseen, _listener, kind } = self;
+        Self {
+            cache: cache.clone(),
+            install: install.clone(),
+            unseen: unseen.clone(),
+            _listener: _listener.clone(),
+            kind: *kind,
+        }
     }
 }
 
 impl<K: Kind> Objects<K> {
     pub fn watch(watches: &Watches, install: &Install) -> Self {
-        let cache = watches.watch(Some(&install.selector()), |object: K| Made::of(&object));
-        Self { cache, install: install.clone(), kind: PhantomData }
+        Self::of(watches.watch(Some(&install.selector()), |object: K| Made::of(&object)), install)
     }
 
     /// Watches one namespace only, whatever the watch scope.
@@ -106,7 +118,20 @@ impl<K: Kind> Objects<K> {
         let api = Api::namespaced(watches.client(), namespace);
         let cache =
             watches.watch_api(api, Some(&install.selector()), |object: K| Made::of(&object));
-        Self { cache, install: install.clone(), kind: PhantomData }
+        Self::of(cache, install)
+    }
+
+    fn of(cache: Cache<Made>, install: &Install) -> Self {
+        let unseen = Arc::<Unseen>::default();
+        let shared = unseen.clone();
+        let listener = cache.on_change(move |change| shared.see(&change.namespace, &change.name));
+        Self {
+            cache,
+            install: install.clone(),
+            unseen,
+            _listener: listener.into(),
+            kind: PhantomData,
+        }
     }
 
     /// Has drift in a part's objects repaired, and leftovers of former tenants removed.
@@ -159,6 +184,7 @@ impl<K: Kind> Objects<K> {
         let what = format!("{} {namespace}/{name}", K::kind(&()));
         let result = match cached {
             Some(made) => self.replace(&api, wanted, &made).await,
+            None if !self.unseen.begin(&namespace, &name, Instant::now()) => Ok(()),
             None => {
                 match api.create(&PostParams::default(), &stamped(wanted.clone(), None)).await {
                     // Either the cache is behind, or the object lacks our label.
@@ -176,7 +202,7 @@ impl<K: Kind> Objects<K> {
                             Err(error) => Err(error),
                         }
                     }
-                    created => created.map(drop),
+                    created => created.map(|_| self.unseen.succeed(&namespace, &name)),
                 }
             }
         };

@@ -86,7 +86,8 @@ async fn a_process_accepts_spaces_empty_items_and_repeats_in_a_namespace_list() 
 #[tokio::test]
 #[ignore = "needs a cluster"]
 async fn the_chart_refuses_bad_values_by_name() -> Result<()> {
-    let render = "helm template charts/fissile --kube-version 1.34.0 --values -";
+    let render =
+        "helm template charts/fissile --namespace fission --kube-version 1.34.0 --values -";
     run_with_input(render, "{}").await?;
     for (values, name) in [
         (json!({"watchScope": "galaxy"}), "watchScope"),

@@ -127,3 +127,15 @@ async fn the_network_policy_admits_only_the_control_plane_and_is_put_back() -> R
     tenant.delete(NETWORK_POLICY, POLICY).await?;
     eventually("the policy to return", restored).await
 }
+
+#[tokio::test]
+#[ignore = "needs a cluster"]
+async fn the_chart_refuses_to_run_functions_beside_its_keys() -> Result<()> {
+    for value in
+        ["defaultNamespace", "additionalFissionNamespaces", "functionNamespace", "builderNamespace"]
+    {
+        let refusal = format!("{:?}", e2e::render(&json!({value: e2e::HOME}), "").await.err());
+        ensure!(refusal.contains("the install's keys"), "{value}: {refusal}");
+    }
+    Ok(())
+}
