@@ -150,6 +150,9 @@ storagesvc:
   # More than one needs S3.
   replicas: 1
   maxArchiveBytes: 1073741824
+  # Labels the Service so that Fission's CLI uploads to it. The CLI fails if it finds two in the
+  # cluster, so turn this off while Fission runs.
+  cliUploads: true
   # Deletes the archives that no Package in any namespace refers to.
   archivePruner:
     enabled: true

@@ -121,7 +121,9 @@ kind: Service
 metadata:
   {{- include "fissile.metadata" (list . "storagesvc") | nindent 2 }}
     svc: storagesvc
+    {{- if $values.cliUploads }}
     application: fission-storage
+    {{- end }}
 spec:
   selector:
     {{- $selector | nindent 4 }}

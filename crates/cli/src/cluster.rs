@@ -83,8 +83,10 @@ impl Cluster {
             bail!("Fissile runs in each of {homes:?}: choose one with --install-namespace");
         }
         let home = homes.first().map_or(USUAL_INSTALL_NAMESPACE, String::as_str);
-        let pods = self.ready_pods(home, &selector).await;
-        pods.context("cannot find Fissile; if it is elsewhere, use --install-namespace")
+        self.ready_pods(home, &selector).await.map_err(|error| match status_of(&error) {
+            Some(403) => error.context("this command takes rights in Fissile's own namespace"),
+            _ => error.context("cannot reach Fissile; if it is elsewhere, use --install-namespace"),
+        })
     }
 
     pub async fn ready_pods(&self, namespace: &str, selector: &str) -> anyhow::Result<Vec<Pod>> {

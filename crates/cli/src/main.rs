@@ -17,7 +17,7 @@ use ns_lifecycle::describe_error;
 use crate::{cluster::Cluster, output::Format};
 
 const EXIT_CODES: &str = "Exit codes:
-  0  done, and nothing is wrong
+  0  done; `tenants` gives this whatever their state
   1  it found a fault: a broken link, an unmatched URL, or a resource that would stop
   2  bad usage, or it could not find out";
 

@@ -33,6 +33,11 @@ pub struct Table {
 }
 
 impl Table {
+    /// For rows that come one by one.
+    pub fn with_widths(widths: &[usize]) -> Self {
+        Self { widths: widths.to_vec() }
+    }
+
     pub fn print<const N: usize>(
         &mut self,
         heading: Option<[&str; N]>,

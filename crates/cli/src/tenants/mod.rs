@@ -73,7 +73,7 @@ async fn follow(
 ) -> anyhow::Result<Finding> {
     let request = WatchTenantsRequest { all_components: true, brief: false };
     let mut events = client.watch_tenants(request).await.map_err(grpc_error)?.into_inner();
-    let (mut table, mut heading) = (Table::default(), Some(Row::HEADING));
+    let (mut table, mut heading) = (Table::with_widths(&Row::WIDTHS), Some(Row::HEADING));
     let (mut shown, mut due, mut synced) = (std::collections::HashMap::new(), Vec::new(), false);
     while let Some(message) = events.message().await.map_err(grpc_error)? {
         let row = match message.event {

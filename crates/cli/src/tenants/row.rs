@@ -42,6 +42,9 @@ impl Row {
     pub const HEADING: [&str; 8] =
         ["TENANT", "EXECUTOR", "ROUTER", "BUILDERMGR", "FUNCTIONS", "PODS", "LIMITS", "LAST ERROR"];
 
+    /// Enough for any phase, and for most names and limits.
+    pub const WIDTHS: [usize; 8] = [20, 13, 13, 13, 0, 0, 30, 0];
+
     pub fn of(Tenant { namespace, replicas }: Tenant, stored: &StoredBytes) -> Self {
         let mut usage =
             BTreeMap::from_iter(stored.of(&namespace).map(|it| ("storedBytes".into(), it)));

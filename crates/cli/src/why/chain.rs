@@ -1,5 +1,6 @@
 //! Judges each link between a namespace's label and a function's pods. No I/O.
 
+use fission_api::labels;
 use fission_api::{
     BuildStatus, ExecutorType, FunctionSpec, Status,
     conditions::{READY, reasons},
@@ -151,9 +152,7 @@ fn triggers(facts: &Facts) -> Verdict {
         }
     }
     match all.into_iter().map(|(name, _)| name).collect::<Vec<_>>().join(", ") {
-        none if none.is_empty() && facts.function.is_none() => {
-            Verdict::Unknown("there is none".into())
-        }
+        none if none.is_empty() && facts.function.is_none() => Verdict::Ok("none names it".into()),
         none if none.is_empty() => broken("NoTrigger", "no trigger leads to it"),
         names => Verdict::Ok(names),
     }
@@ -229,8 +228,16 @@ fn environment(facts: &Facts, spec: &FunctionSpec) -> Verdict {
 }
 
 fn pods(facts: &Facts) -> Verdict {
-    if let Some(verdict) = blamed(facts, "pods") {
-        return verdict;
+    if let Some(Verdict::Broken(reason, message)) = blamed(facts, "pods") {
+        let serves = facts
+            .pods
+            .iter()
+            .flatten()
+            .any(|pod| is_ready(pod) && pod.labels().contains_key(labels::SERVED));
+        return Verdict::Broken(
+            reason,
+            message + if serves { "; pods loaded earlier still serve" } else { "" },
+        );
     }
     let Some(pods) = &facts.pods else {
         return Verdict::Unknown("you may not list pods".to_owned());

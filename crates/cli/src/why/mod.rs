@@ -51,7 +51,11 @@ pub async fn run(cluster: &Cluster, question: Question, format: Format) -> anyho
                 printable(&link.reason),
                 printable(&link.fix)
             ),
-            None => "\nNo link is broken. A fault in the code shows only after a call.".to_owned(),
+            None => format!(
+                "\nNo link is broken. Code that does not load shows here after a call. A 429 names its \
+                 limit in the body.\nFor errors in the code: kubectl logs -n {} -l functionName={name}",
+                cluster.namespace()
+            ),
         })?;
     }
     Ok(if broken.is_some() { Finding::Fault } else { Finding::Fine })

@@ -70,7 +70,7 @@ impl Limits {
                 let name = &spec.environment.name;
                 let environment = leader.resources.environments.get(&function.namespace, name);
                 let is_refused = self.full
-                    && was_refused(leader, function)
+                    && (budget.limit == 0 || was_refused(leader, function))
                     && leader.resources.pods_of(&key_of(function)).is_empty();
                 environment.and_then(|it| budget.cap(&it.uid)).or(is_refused.then_some(0))
             }

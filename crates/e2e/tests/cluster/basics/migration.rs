@@ -73,6 +73,20 @@ async fn fissions_finalizer_goes_in_tenants_only_and_others_stay() -> Result<()>
     Ok(())
 }
 
+/// Fission's CLI refuses to upload when two Services of a cluster have this label.
+#[tokio::test]
+#[ignore = "needs a cluster"]
+async fn the_storage_label_can_be_left_to_fission() -> Result<()> {
+    for (uploads, labelled) in [(true, 1), (false, 0)] {
+        let objects = e2e::render(&json!({"storagesvc": {"cliUploads": uploads}}), "").await?;
+        let services = objects.iter().filter(|object| object["kind"] == "Service");
+        let found =
+            services.filter(|one| one["metadata"]["labels"]["application"] == "fission-storage");
+        ensure_eq!(found.count(), labelled);
+    }
+    Ok(())
+}
+
 #[tokio::test]
 #[ignore = "needs a cluster"]
 async fn archives_move_from_another_installs_storage() -> Result<()> {

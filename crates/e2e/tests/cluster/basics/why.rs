@@ -11,7 +11,7 @@ use serde_json::json;
 
 #[tokio::test]
 #[ignore = "needs a cluster"]
-async fn no_label_then_nothing_wrong_then_suspended() -> Result<()> {
+async fn no_label_then_nothing_wrong_then_no_pods_then_suspended() -> Result<()> {
     let cluster = Cluster::shared().await?;
     let tenant = cluster.namespace("why").await?;
     tenant.pool(0).await?;
@@ -32,6 +32,8 @@ async fn no_label_then_nothing_wrong_then_suspended() -> Result<()> {
     .await?;
     tenant.why_names("typo", ["function", "FunctionNotFound", "check the name"]).await?;
 
+    tenant.set_policy(json!({"pods": 0})).await?;
+    tenant.why_names("f", ["pods", "PodLimitReached", "raise the limit"]).await?;
     tenant.set_policy(json!({"suspended": true})).await?;
     tenant.why_names("f", ["tenant", "TenantSuspended", "lift the suspension"]).await?;
     let (code, [text, _]) =

@@ -168,7 +168,7 @@ impl<'a> Proxies<'a> {
             let trigger = trigger(&name, NAME, "relativeurl", &path);
             tokio::time::sleep(Duration::from_millis(100)).await;
             let began = Instant::now();
-            let event = async { Ok(events.try_next().await.map(|_| began.elapsed())?) };
+            let event = async { events.try_next().await.map(|_| began.elapsed()) };
             seen.push(
                 tokio::try_join!(event, api.create("httptriggers", NO_TENANT, &trigger))?
                     .0
