@@ -25,8 +25,18 @@ const WRITES_AT_ONCE: usize = 16;
 const RETRY: Backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(30));
 /// A hand-over or a restart must not rewrite every tenant's condition twice.
 const DOUBT_READY_AFTER: Duration = Duration::from_secs(15);
+/// A restart takes longer with more tenants, and rewriting their conditions would slow it further.
+const MORE_FOR_EACH_IN_DOUBT: Duration = Duration::from_millis(10);
 /// Onboarding that is quicker than this takes one write.
 const REPORT_REGISTERING_AFTER: Duration = Duration::from_secs(3);
+
+/// How long a tenant may be registering before its condition says so.
+fn patience(has_condition: bool, others_in_doubt: usize) -> Duration {
+    if !has_condition {
+        return REPORT_REGISTERING_AFTER;
+    }
+    DOUBT_READY_AFTER + MORE_FOR_EACH_IN_DOUBT * others_in_doubt.try_into().unwrap_or(u32::MAX)
+}
 
 /// A tenant whose condition is not what it should be.
 #[derive(Default)]
@@ -111,8 +121,7 @@ impl Writer {
             return;
         }
         if matches!(verdict, Verdict::Registering(_)) {
-            let patience =
-                if stored.is_some() { DOUBT_READY_AFTER } else { REPORT_REGISTERING_AFTER };
+            let patience = patience(stored.is_some(), self.pending.len());
             let at = *pending.waiting_since.get_or_insert(now) + patience;
             if at > now {
                 pending.failures = 0;
@@ -153,5 +162,17 @@ impl Writer {
     fn wait(&mut self, name: Arc<str>, pending: Pending, until: Instant) {
         self.timers.insert((until, name.clone()));
         self.pending.insert(name, Pending { timer: Some(until), ..pending });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn conditions_outlast_a_restart_of_many_tenants_yet_one_tenant_is_doubted_soon() {
+        assert_eq!(patience(true, 10_000), Duration::from_secs(115));
+        assert_eq!(patience(true, 0), Duration::from_secs(15));
+        assert_eq!(patience(false, 10_000), Duration::from_secs(3));
     }
 }
