@@ -7,10 +7,13 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use e2e::api::{CLUSTER_ROLE_BINDING, NAMESPACE, SERVICE_ACCOUNT, items, text};
+use e2e::within;
 use futures::{AsyncBufReadExt, Stream, StreamExt, TryStreamExt, stream};
 use http::Request;
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Value, json};
+
+use crate::fleet::PATIENCE;
 
 const ACCOUNT: &str = "fissile-bench";
 const MOST_TRIES: u32 = 20;
@@ -46,6 +49,15 @@ pub async fn in_parallel<T>(
     work: impl AsyncFn(T) -> Result<()>,
 ) -> Result<()> {
     stream::iter(all).map(Ok).try_for_each_concurrent(width, |item| work(item)).await
+}
+
+fn count_watches(metrics: &str, plural: &str) -> f64 {
+    let open = metrics.lines().filter(|line| {
+        line.starts_with("apiserver_longrunning_requests{")
+            && line.contains(r#"verb="WATCH""#)
+            && line.contains(plural)
+    });
+    open.filter_map(|line| line.rsplit(' ').next()?.parse::<f64>().ok()).sum()
 }
 
 impl Api {
@@ -161,11 +173,13 @@ impl Api {
 
     /// How many watches the API server holds open, of any client.
     pub async fn watches(&self) -> Result<f64> {
-        let page = self.text("/metrics").await?;
-        let open = page.lines().filter(|line| {
-            line.starts_with("apiserver_longrunning_requests{") && line.contains(r#"verb="WATCH""#)
-        });
-        Ok(open.filter_map(|line| line.rsplit(' ').next()?.parse::<f64>().ok()).sum())
+        // The garbage collector takes up to 30 s to start on new CRDs. Fissile does not watch this one.
+        within(PATIENCE, "the garbage collector's watches", async || {
+            let page = self.text("/metrics").await?;
+            ensure!(count_watches(&page, "kuberneteswatchtriggers") > 0.0, "they have not begun");
+            Ok(count_watches(&page, ""))
+        })
+        .await
     }
 
     async fn send(&self, method: &str, path: &str, kind: &str, body: Vec<u8>) -> Result<String> {
