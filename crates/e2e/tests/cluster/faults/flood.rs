@@ -14,7 +14,9 @@ use tokio::net::TcpStream;
 use tokio::time::sleep;
 
 /// Each of the flood's loops ends after this many rounds.
-const MOST_ROUNDS: usize = 12_000;
+const MOST_ROUNDS: usize = 3000;
+/// No limit of a tenant bounds its edits, and more of them would saturate a node of 2 cores.
+const PAUSE: Duration = Duration::from_millis(200);
 
 #[tokio::test]
 #[ignore = "needs a cluster"]
@@ -95,14 +97,10 @@ fn summary(mut times: Vec<Duration>) -> String {
     format!("p50 {p50:.1?}, p99 {p99:.1?} of {} calls", times.len())
 }
 
-fn pause() -> Duration {
-    Duration::from_millis(scaled(200, 50))
-}
-
 async fn repeat(mut round: impl AsyncFnMut(usize) -> Result<()>) -> Result<Infallible> {
     for n in 0..MOST_ROUNDS {
         round(n).await?;
-        sleep(pause()).await;
+        sleep(PAUSE).await;
     }
     bail!("it has done its {MOST_ROUNDS} rounds")
 }
@@ -111,7 +109,7 @@ async fn call_again_and_again(function: &Function<'_>) -> Result<Infallible> {
     // Whatever the flooding tenant is answered is its own affair.
     repeat(async |_| {
         function.call().send().await?;
-        sleep(pause() * 4).await;
+        sleep(PAUSE * 4).await;
         Ok(())
     })
     .await
