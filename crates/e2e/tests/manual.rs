@@ -1,4 +1,6 @@
-//! The manual keeps up with the chart.
+//! The manual keeps up with the chart, and with itself.
+
+use std::{fs, path::Path};
 
 use serde_json::Value;
 
@@ -24,4 +26,35 @@ fn every_helm_value_is_listed() {
             assert!(names(&rows, key, value), "{top}.{key}");
         }
     }
+}
+
+/// What a link may have after its `#` to reach each heading of a page.
+fn anchors(page: &str) -> Vec<String> {
+    let headings = page.lines().filter(|line| line.starts_with('#'));
+    let anchor = |heading: &str| {
+        let words = heading.trim_start_matches('#').trim().to_lowercase().replace(' ', "-");
+        words.replace(|letter: char| !letter.is_alphanumeric() && !"-_".contains(letter), "")
+    };
+    headings.map(anchor).collect()
+}
+
+#[test]
+fn every_link_leads_somewhere() {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
+    let docs = fs::read_dir(root.join("docs")).unwrap().map(|entry| entry.unwrap().path());
+    let others = ["README.md", "CONTRIBUTING.md", "examples/README.md"].map(|name| root.join(name));
+    let mut broken = Vec::new();
+    for page in docs.chain(others) {
+        let text = fs::read_to_string(&page).unwrap();
+        let links = text.split("](").skip(1).filter_map(|rest| Some(rest.split_once(')')?.0));
+        for link in links.filter(|link| !link.contains("://")) {
+            let (file, anchor) = link.split_once('#').unwrap_or((link, ""));
+            let target = if file.is_empty() { page.clone() } else { page.with_file_name(file) };
+            let known = || anchors(&fs::read_to_string(&target).unwrap());
+            if !target.exists() || !(anchor.is_empty() || known().iter().any(|one| one == anchor)) {
+                broken.push(format!("{}: {link}", page.display()));
+            }
+        }
+    }
+    assert!(broken.is_empty(), "{broken:#?}");
 }

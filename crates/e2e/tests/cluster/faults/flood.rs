@@ -17,6 +17,8 @@ use tokio::time::sleep;
 const MOST_ROUNDS: usize = 3000;
 /// No limit of a tenant bounds its edits, and more of them would saturate a node of 2 cores.
 const PAUSE: Duration = Duration::from_millis(200);
+/// The limits bound pods at once, not starts per second. Each start fills 2 cores for a moment.
+const COLD_CALL_MS: u64 = 10_000;
 
 #[tokio::test]
 #[ignore = "needs a cluster"]
@@ -108,7 +110,7 @@ async fn repeat(mut round: impl AsyncFnMut(usize) -> Result<()>) -> Result<Infal
 async fn call_again_and_again(function: &Function<'_>) -> Result<Infallible> {
     // Whatever the flooding tenant is answered is its own affair.
     repeat(async |_| {
-        function.call().send().await?;
+        function.call().query("sleep", COLD_CALL_MS).send().await?;
         sleep(PAUSE * 4).await;
         Ok(())
     })
@@ -127,12 +129,8 @@ async fn edit_triggers(tenant: &Namespace<'_>) -> Result<Infallible> {
 async fn queue_builds(tenant: &Namespace<'_>) -> Result<()> {
     tenant.builder(json!({})).await?;
     for n in 0..scaled(10, 100) {
-        tenant
-            .source_package(
-                &format!("build{n}"),
-                &format!("sleep {}; {}", scaled(20, 5), producing("x")),
-            )
-            .await?;
+        let command = format!("sleep 20; {}", producing("x"));
+        tenant.source_package(&format!("build{n}"), &command).await?;
     }
     Ok(())
 }
