@@ -1,5 +1,5 @@
-# A Python function, served at /hello:  kubectl apply -n NAMESPACE -f examples/hello.yaml
-# All tenants share one route table, so a second tenant needs another relativeurl.
+# A Python function, served at /hello:  kubectl apply -n NAMESPACE -f hello.yaml
+# A second tenant needs another relativeurl, unless tenants have hosts of their own.
 apiVersion: fission.io/v1
 kind: Environment
 metadata:
