@@ -60,11 +60,14 @@ async fn fissions_finalizer_goes_in_tenants_only_and_others_stay() -> Result<()>
     .await?;
     ours.label().await?;
     ours.ready().await?;
-    ensure_eq!(ours.find(FUNCTION, "deleted").await?, None);
-    ensure_eq!(
-        ours.get(FUNCTION, "kept").await?["metadata"]["finalizers"],
-        json!(["example.com/own"])
-    );
+    // A removal that crosses the write of a condition is made again, perhaps after `FissionReady`.
+    e2e::eventually("the finalizer to go", async || {
+        ensure_eq!(ours.find(FUNCTION, "deleted").await?, None);
+        let kept = ours.get(FUNCTION, "kept").await?;
+        ensure_eq!(kept["metadata"]["finalizers"], json!(["example.com/own"]));
+        Ok(())
+    })
+    .await?;
     ensure_eq!(theirs.list(FUNCTION, "").await?.len(), 2);
 
     for (namespace, name) in [(&ours, "kept"), (&theirs, "kept"), (&theirs, "deleted")] {
