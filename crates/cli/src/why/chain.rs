@@ -251,6 +251,7 @@ fn pods(facts: &Facts) -> Verdict {
             Some(condition) => {
                 broken("Unschedulable", condition.message.as_deref().unwrap_or_default())
             }
+            None if blamed(facts, "tenant").is_some() => Verdict::Ok("none is loaded".to_owned()),
             None => Verdict::Ok("none is loaded here; a call starts one".to_owned()),
         },
         (ready, _) => Verdict::Ok(format!("{ready} ready")),
@@ -288,6 +289,15 @@ mod tests {
     #[test]
     fn what_cannot_be_read_is_not_called_broken() {
         assert!(broken_links(&facts("True", "Available")).is_empty());
+    }
+
+    #[test]
+    fn only_a_tenant_that_is_served_is_told_that_a_call_starts_a_pod() {
+        let promises_a_pod = |ready, reason| {
+            let links = follow(&Facts { pods: Some(Vec::new()), ..facts(ready, reason) });
+            links.iter().any(|link| link.detail.contains("a call starts one"))
+        };
+        assert!(promises_a_pod("True", "Available") && !promises_a_pod("False", "TenantSuspended"));
     }
 
     #[test]

@@ -39,7 +39,8 @@ pub fn of(reason: &str, facts: &Facts) -> String {
         ),
         "RouteConflict" => {
             "change the trigger's host, path or methods, or delete the older one. An \
-             operator sees which that is with: kubectl fissile why --url URL"
+             operator sees which that is with `kubectl fissile why --url URL`, and can give this \
+             tenant a host of its own."
                 .to_owned()
         }
         "HostNotAllowed" => format!("use a host of this tenant's, or {operator} assign it one"),
