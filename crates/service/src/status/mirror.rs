@@ -9,6 +9,7 @@ use std::{
 use futures::{StreamExt, TryStreamExt, stream::BoxStream};
 use ns_lifecycle::{Backoff, KeyQueue};
 use parking_lot::Mutex;
+use prost::Message;
 use rpc::v1::{Phase, Replica, Role, Synced, Tenant, WatchTenantsRequest, tenant_event::Event};
 use tokio::{
     sync::{
@@ -37,8 +38,23 @@ struct Followed {
     peer: Peer,
     /// Its role once it has sent all its tenants, or why it cannot be heard. `None` at first.
     link: Option<Result<Role, String>>,
-    /// Without the names of component and pod, which would be the same in each.
-    tenants: HashMap<Arc<str>, Box<Replica>>,
+    tenants: HashMap<Arc<str>, Packed>,
+}
+
+/// A `Replica` as on the wire, which takes a fifth of the room. It lacks the names of component
+/// and pod, which would be the same in each.
+struct Packed(Box<[u8]>);
+
+impl Packed {
+    fn of(replica: Replica) -> Self {
+        let (component, pod) = Default::default();
+        Self(Replica { component, pod, ..replica }.encode_to_vec().into())
+    }
+
+    fn unpack(&self, peer: &Peer) -> Replica {
+        let Replica { component, pod, .. } = blank(peer, None);
+        Replica { component, pod, ..Replica::decode(&*self.0).unwrap_or_default() }
+    }
 }
 
 #[derive(Default)]
@@ -77,11 +93,9 @@ impl Mirror {
     pub fn views(&self, name: &str) -> Vec<PeerView> {
         let view = |followed: &Followed| {
             let replica = match &followed.link {
-                Some(Ok(role)) => match (followed.tenants.get(name), blank(&followed.peer, None)) {
-                    (Some(known), Replica { component, pod, .. }) => {
-                        Replica { component, pod, ..Replica::clone(known) }
-                    }
-                    (None, blank) => Replica { role: (*role).into(), ..blank },
+                Some(Ok(role)) => match followed.tenants.get(name) {
+                    Some(known) => known.unpack(&followed.peer),
+                    None => Replica { role: (*role).into(), ..blank(&followed.peer, None) },
                 },
                 Some(Err(error)) => blank(&followed.peer, Some(error)),
                 None => blank(&followed.peer, Some(&"no answer yet".to_owned())),
@@ -115,15 +129,13 @@ impl Shared {
     }
 
     fn set_tenant(&self, pod: &str, name: String, replica: Option<Replica>) {
-        let name = Arc::<str>::from(name);
-        if let Some(followed) = self.peers.lock().get_mut(pod) {
+        let mut peers = self.peers.lock();
+        // All peers share one copy of the name.
+        let known = peers.values().find_map(|followed| followed.tenants.get_key_value(&*name));
+        let name = known.map_or_else(|| name.into(), |(name, _)| name.clone());
+        if let Some(followed) = peers.get_mut(pod) {
             match replica {
-                Some(replica) => {
-                    let (component, pod) = Default::default();
-                    followed
-                        .tenants
-                        .insert(name.clone(), Box::new(Replica { component, pod, ..replica }))
-                }
+                Some(replica) => followed.tenants.insert(name.clone(), Packed::of(replica)),
                 None => followed.tenants.remove(&name),
             };
         }
