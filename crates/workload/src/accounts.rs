@@ -54,8 +54,8 @@ impl Accounts {
     ) -> Self {
         let install = Install::new(&server.settings.instance);
         Self {
-            accounts: Objects::watch(&server.watches, &install),
-            bindings: Objects::watch(&server.watches, &install),
+            accounts: Objects::watch_part(&server.watches, &install, name),
+            bindings: Objects::watch_part(&server.watches, &install, name),
             placement: server.placement.clone(),
             name,
             home,

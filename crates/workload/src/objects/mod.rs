@@ -113,6 +113,12 @@ impl<K: Kind> Objects<K> {
         Self::of(watches.watch(Some(&install.selector()), |object: K| Made::of(&object)), install)
     }
 
+    /// Watches one part's objects only, of a kind that other components make too.
+    pub fn watch_part(watches: &Watches, install: &Install, part: &str) -> Self {
+        let selector = format!("{},{}={part}", install.selector(), marks::PART);
+        Self::of(watches.watch(Some(&selector), |object: K| Made::of(&object)), install)
+    }
+
     /// Watches one namespace only, whatever the watch scope.
     pub fn watch_in(watches: &Watches, install: &Install, namespace: &str) -> Self {
         let api = Api::namespaced(watches.client(), namespace);

@@ -21,26 +21,23 @@ const ROUNDS: usize = 3;
 const OURS: &str = "app.kubernetes.io/managed-by=fissile";
 
 /// Kinds, each with its label selector.
-fn lists_of(component: &str) -> Vec<(&'static str, &'static str)> {
-    let (whole, ours): (&[_], &[_]) = match component {
-        "router" => (&["httptriggers", "timetriggers"], &[]),
-        "buildermgr" => {
-            (&["environments", "packages"], &["serviceaccounts", "rolebindings", "jobs"])
-        }
+fn lists_of(component: &str) -> Vec<(&'static str, String)> {
+    let (whole, ours, account): (&[_], &[_], _) = match component {
+        "router" => (&["httptriggers", "timetriggers"], &[], None),
+        "buildermgr" => (&["environments", "packages"], &["jobs"], Some("fission-builder")),
         _ => (
             &["environments", "packages"],
-            &[
-                "serviceaccounts",
-                "rolebindings",
-                "networkpolicies",
-                "deployments",
-                "services",
-                "horizontalpodautoscalers",
-            ],
+            &["networkpolicies", "deployments", "services", "horizontalpodautoscalers"],
+            Some("fission-fetcher"),
         ),
     };
-    let whole = whole.iter().chain(&["namespaces", "functions"]).map(|kind| (*kind, ""));
-    whole.chain(ours.iter().chain(&["pods"]).map(|kind| (*kind, OURS))).collect()
+    let whole = whole.iter().chain(&["namespaces", "functions"]).map(|kind| (*kind, String::new()));
+    let ours = ours.iter().chain(&["pods"]).map(|kind| (*kind, OURS.to_owned()));
+    let of_account = account.into_iter().flat_map(|account| {
+        ["serviceaccounts", "rolebindings"]
+            .map(|kind| (kind, format!("{OURS},fissile.io/part={account}")))
+    });
+    whole.chain(ours).chain(of_account).collect()
 }
 
 /// Gives the seconds of the slowest component.
