@@ -18,7 +18,15 @@ pub struct Metrics(pub String);
 impl Metrics {
     /// The sum of a metric's series.
     pub fn value(&self, name: &str) -> Result<u64> {
-        let series = self.0.lines().filter(|line| line.split(['{', ' ']).next() == Some(name));
+        self.value_with(name, &[])
+    }
+
+    /// The sum of those of its series whose labels hold all these pieces of text.
+    pub fn value_with(&self, name: &str, labels: &[&str]) -> Result<u64> {
+        let series = self.0.lines().filter(|line| {
+            line.split(['{', ' ']).next() == Some(name)
+                && labels.iter().all(|label| line.contains(label))
+        });
         let values = series.filter_map(|line| line.rsplit(' ').next()?.parse::<f64>().ok());
         let values: Vec<_> = values.collect();
         ensure!(!values.is_empty(), "there is no {name} in:\n{}", self.0);

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use e2e::api::{CLUSTER_ROLE_BINDING, NAMESPACE, SERVICE_ACCOUNT, items, text};
-use e2e::within;
+use e2e::{Metrics, within};
 use futures::{AsyncBufReadExt, Stream, StreamExt, TryStreamExt, stream};
 use http::Request;
 use serde::{Deserialize, de::IgnoredAny};
@@ -16,6 +16,7 @@ use serde_json::{Value, json};
 use crate::fleet::PATIENCE;
 
 const ACCOUNT: &str = "fissile-bench";
+const OPEN_REQUESTS: &str = "apiserver_longrunning_requests";
 const MOST_TRIES: u32 = 20;
 /// As the control plane's.
 const PAGE_SIZE: usize = 500;
@@ -49,15 +50,6 @@ pub async fn in_parallel<T>(
     work: impl AsyncFn(T) -> Result<()>,
 ) -> Result<()> {
     stream::iter(all).map(Ok).try_for_each_concurrent(width, |item| work(item)).await
-}
-
-fn count_watches(metrics: &str, plural: &str) -> f64 {
-    let open = metrics.lines().filter(|line| {
-        line.starts_with("apiserver_longrunning_requests{")
-            && line.contains(r#"verb="WATCH""#)
-            && line.contains(plural)
-    });
-    open.filter_map(|line| line.rsplit(' ').next()?.parse::<f64>().ok()).sum()
 }
 
 impl Api {
@@ -175,9 +167,10 @@ impl Api {
     pub async fn watches(&self) -> Result<f64> {
         // The garbage collector takes up to 30 s to start on new CRDs. Fissile does not watch this one.
         within(PATIENCE, "the garbage collector's watches", async || {
-            let page = self.text("/metrics").await?;
-            ensure!(count_watches(&page, "kuberneteswatchtriggers") > 0.0, "they have not begun");
-            Ok(count_watches(&page, ""))
+            let page = Metrics(self.text("/metrics").await?);
+            let of = |plural| page.value_with(OPEN_REQUESTS, &[r#"verb="WATCH""#, plural]);
+            ensure!(of("kuberneteswatchtriggers").unwrap_or(0) > 0, "they have not begun");
+            Ok(of("")? as f64)
         })
         .await
     }
