@@ -110,7 +110,7 @@ async fn repeat(mut round: impl AsyncFnMut(usize) -> Result<()>) -> Result<Infal
 async fn call_again_and_again(function: &Function<'_>) -> Result<Infallible> {
     // Whatever the flooding tenant is answered is its own affair.
     repeat(async |_| {
-        function.call().query("sleep", COLD_CALL_MS).send().await?;
+        function.call().query("sleep", scaled(0, COLD_CALL_MS)).send().await?;
         sleep(PAUSE * 4).await;
         Ok(())
     })
