@@ -41,11 +41,9 @@ pub async fn lead(
     slots: &SlotsService,
     term: Term,
 ) -> anyhow::Result<()> {
-    let client = fairness::writing_in_turn(
-        term.client.clone(),
-        server.placement.clone(),
-        resources.metrics.queue("writes"),
-    );
+    let (placement, waiting) = (server.placement.clone(), resources.metrics.queue("writes"));
+    let client =
+        term.client_through(|client| fairness::writing_in_turn(client, placement, waiting));
     let mut policies = server.policies.changes();
     let leader = Arc::new(Leader {
         client: client.clone(),

@@ -1,24 +1,43 @@
 //! Admission reads Namespaces from a cache of its own, which may see a new label later than we do.
 //! The chart's fence then refuses a new tenant's first writes, and that is no failure of the tenant.
 
-use std::time::Duration;
+use std::{
+    sync::{Arc, Weak},
+    time::Duration,
+};
 
 use http::{Request, Response, StatusCode};
 use kube::{Client, client::Body};
 
 /// From the message of the policy in `admission-fence.yaml`.
 const NOT_A_TENANT: &str = "is not a tenant of this install";
-const PAUSES_MS: [u64; 5] = [50, 100, 200, 400, 800];
+const MOST_PAUSES: u32 = 8;
+const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
+const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+
+/// The cache lags most in a burst of tenants, and each refusal takes more of the CPU that it lacks.
+/// So a crowd of writes waits until it is well behind the cache, while one tenant's few retry soon.
+fn pause(earlier_pauses: u32, waiting: usize) -> Duration {
+    let crowding = u32::try_from(waiting).unwrap_or(u32::MAX).saturating_pow(2).div_ceil(4);
+    let shares = crowding.saturating_mul(1 << earlier_pauses);
+    SHORTEST_PAUSE.saturating_mul(shares).min(LONGEST_PAUSE)
+}
 
 /// A client that repeats such a write for a moment. A refused write has changed nothing.
 pub(crate) fn outlasting_lag(client: Client) -> Client {
-    let namespace = client.default_namespace().to_owned();
-    Client::new(tower::service_fn(move |request| send(client.clone(), request)), namespace)
+    let (namespace, waiting) = (client.default_namespace().to_owned(), Arc::new(()));
+    let send = move |request| send(client.clone(), request, Arc::downgrade(&waiting));
+    Client::new(tower::service_fn(send), namespace)
 }
 
-async fn send(client: Client, request: Request<Body>) -> kube::Result<Response<Body>> {
+/// Each write that waits holds `waiting`, and so does the client.
+async fn send(
+    client: Client,
+    request: Request<Body>,
+    waiting: Weak<()>,
+) -> kube::Result<Response<Body>> {
     let (head, body) = request.into_parts();
-    for pause in PAUSES_MS {
+    for earlier_pauses in 0..MOST_PAUSES {
         let Some(copy) = body.try_clone() else { break };
         let response = client.send(Request::from_parts(head.clone(), copy)).await?;
         if response.status() != StatusCode::FORBIDDEN {
@@ -29,15 +48,14 @@ async fn send(client: Client, request: Request<Body>) -> kube::Result<Response<B
         if !String::from_utf8_lossy(&cause).contains(NOT_A_TENANT) {
             return Ok(Response::from_parts(refusal, cause.into()));
         }
-        tokio::time::sleep(Duration::from_millis(pause)).await;
+        let (count, _counted) = (waiting.strong_count(), waiting.upgrade());
+        tokio::time::sleep(pause(earlier_pauses, count)).await;
     }
     client.send(Request::from_parts(head, body)).await
 }
 
 #[cfg(test)]
 mod tests {
-    use std::sync::Arc;
-
     use parking_lot::Mutex;
 
     use super::*;
@@ -64,11 +82,18 @@ mod tests {
         (head.status.as_u16(), answer, arrived)
     }
 
+    #[test]
+    fn a_lone_write_is_repeated_soon_and_a_crowd_late() {
+        let millis = |earlier, waiting| pause(earlier, waiting).as_millis();
+        assert_eq!([millis(0, 1), millis(0, 4), millis(7, 1)], [10, 40, 1280]);
+        assert_eq!([millis(0, 20), millis(7, usize::MAX)], [1000, 2000]);
+    }
+
     #[tokio::test]
     async fn only_the_fences_refusal_is_repeated_and_not_for_ever() {
         let sent = |count| vec![b"object".to_vec(); count];
         assert_eq!(write(2, NOT_A_TENANT).await, (201, String::new(), sent(3)));
-        assert_eq!(write(9, NOT_A_TENANT).await, (403, NOT_A_TENANT.to_owned(), sent(6)));
+        assert_eq!(write(9, NOT_A_TENANT).await, (403, NOT_A_TENANT.to_owned(), sent(9)));
         assert_eq!(write(9, "quota").await, (403, "quota".to_owned(), sent(1)));
     }
 }

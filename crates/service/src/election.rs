@@ -19,7 +19,7 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 use tower::BoxError;
 
-use crate::{Component, settings::Settings};
+use crate::{Component, admission_lag::outlasting_lag, settings::Settings};
 
 const LEASE_SECONDS: u8 = 12;
 const LEASE_DURATION: Duration = Duration::from_secs(LEASE_SECONDS as u64);
@@ -35,6 +35,8 @@ pub struct Term {
     pub number: u64,
     /// Refuses every request once the term is over, even in a process that was frozen past its end.
     pub client: Client,
+    /// The same, but it repeats nothing.
+    fenced: Client,
     is_leader: watch::Sender<bool>,
 }
 
@@ -43,6 +45,11 @@ pub struct Term {
 pub struct Leading(watch::Sender<bool>);
 
 impl Term {
+    /// Like `client`, with each try sent through `queue`, so that no pause holds a place in that.
+    pub fn client_through(&self, queue: impl FnOnce(Client) -> Client) -> Client {
+        outlasting_lag(queue(self.fenced.clone()))
+    }
+
     /// Call it once the leader's parts have subscribed: until then its tenants only seem active.
     pub fn announce(&self) -> Leading {
         self.is_leader.send_replace(true);
@@ -132,10 +139,11 @@ impl Election {
             let number = transitions(&lease);
             tracing::info!(term = number, "leading");
             let (deadline, fence) = watch::channel(since + ACT_FOR);
-            let client = crate::admission_lag::outlasting_lag(fenced(self.client.clone(), fence));
+            let fenced = fenced(self.client.clone(), fence);
             let term = Term {
                 number: number.unsigned_abs().into(),
-                client,
+                client: outlasting_lag(fenced.clone()),
+                fenced,
                 is_leader: self.is_leader.clone(),
             };
             let result = tokio::select! {
