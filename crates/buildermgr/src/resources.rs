@@ -8,7 +8,7 @@ use k8s_openapi::{
 use loading::build::Artifact;
 use ns_lifecycle::{Cache, Placement};
 use service::{Fault, Server, Stored};
-use workload::{Accounts, BUILDER_ACCOUNT, Grant, Install, PackageSummary, marks};
+use workload::{Accounts, BUILDER_ACCOUNT, Grant, Install, PackageSummary};
 
 use crate::{
     builder::{Builder, NO_BUILDER, check_command},
@@ -108,7 +108,7 @@ impl Resources {
                 beside_pods: true,
             },
         ];
-        let ours = format!("{},{}={}", install.selector(), marks::PART, job::PART);
+        let ours = install.part_selector(job::PART);
         Self {
             environments: watches.watch(None, |environment| Stored::of(environment, Builder::of)),
             packages: watches.watch(None, |package| Stored::of(package, Archives::of)),

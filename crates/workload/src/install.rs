@@ -36,6 +36,11 @@ impl Install {
             .join(",")
     }
 
+    /// Selects only what one part has made.
+    pub fn part_selector(&self, part: &str) -> String {
+        format!("{},{}={part}", self.selector(), marks::PART)
+    }
+
     /// The metadata of an object that `part` keeps.
     pub fn metadata(&self, part: &str, namespace: &str, name: &str) -> ObjectMeta {
         let mut labels = self.labels();

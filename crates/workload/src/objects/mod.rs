@@ -115,7 +115,7 @@ impl<K: Kind> Objects<K> {
 
     /// Watches one part's objects only, of a kind that other components make too.
     pub fn watch_part(watches: &Watches, install: &Install, part: &str) -> Self {
-        let selector = format!("{},{}={part}", install.selector(), marks::PART);
+        let selector = install.part_selector(part);
         Self::of(watches.watch(Some(&selector), |object: K| Made::of(&object)), install)
     }
 
