@@ -18,21 +18,20 @@ pub struct Metrics(pub String);
 impl Metrics {
     /// The sum of a metric's series.
     pub fn value(&self, name: &str) -> Result<u64> {
-        self.value_with(name, &[])
-    }
-
-    /// The sum of those of its series whose labels hold all these pieces of text.
-    pub fn value_with(&self, name: &str, labels: &[&str]) -> Result<u64> {
-        let series = self.0.lines().filter(|line| {
-            line.split(['{', ' ']).next() == Some(name)
-                && labels.iter().all(|label| line.contains(label))
-        });
-        let values = series.filter_map(|line| line.rsplit(' ').next()?.parse::<f64>().ok());
-        let values: Vec<_> = values.collect();
+        let values: Vec<_> = self.series(name).map(|(_, value)| value).collect();
         ensure!(!values.is_empty(), "there is no {name} in:\n{}", self.0);
         let sum: f64 = values.iter().sum();
         ensure!(sum >= 0.0, "{name} is {sum}");
         Ok(sum as u64)
+    }
+
+    /// Each of a metric's series: the text of its labels, and its value.
+    pub fn series(&self, name: &str) -> impl Iterator<Item = (&str, f64)> {
+        self.0.lines().filter_map(move |line| {
+            let rest = line.strip_prefix(name).filter(|rest| rest.starts_with(['{', ' ']))?;
+            let (labels, value) = rest.rsplit_once(' ')?;
+            Some((labels, value.parse().ok()?))
+        })
     }
 }
 

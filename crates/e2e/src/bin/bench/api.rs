@@ -7,16 +7,12 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use e2e::api::{CLUSTER_ROLE_BINDING, NAMESPACE, SERVICE_ACCOUNT, items, text};
-use e2e::{Metrics, within};
 use futures::{AsyncBufReadExt, Stream, StreamExt, TryStreamExt, stream};
 use http::Request;
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Value, json};
 
-use crate::fleet::PATIENCE;
-
 const ACCOUNT: &str = "fissile-bench";
-const OPEN_REQUESTS: &str = "apiserver_longrunning_requests";
 const MOST_TRIES: u32 = 20;
 /// As the control plane's.
 const PAGE_SIZE: usize = 500;
@@ -161,18 +157,6 @@ impl Api {
                 bail!("the watch keeps ending")
             },
         )))
-    }
-
-    /// How many watches the API server holds open, of any client.
-    pub async fn watches(&self) -> Result<f64> {
-        // The garbage collector takes up to 30 s to start on new CRDs. Fissile does not watch this one.
-        within(PATIENCE, "the garbage collector's watches", async || {
-            let page = Metrics(self.text("/metrics").await?);
-            let of = |plural| page.value_with(OPEN_REQUESTS, &[r#"verb="WATCH""#, plural]);
-            ensure!(of("kuberneteswatchtriggers").unwrap_or(0) > 0, "they have not begun");
-            Ok(of("")? as f64)
-        })
-        .await
     }
 
     async fn send(&self, method: &str, path: &str, kind: &str, body: Vec<u8>) -> Result<String> {

@@ -8,6 +8,7 @@ mod nginx;
 mod parts;
 mod processes;
 mod report;
+mod watches;
 
 use std::{net::SocketAddr, path::PathBuf};
 

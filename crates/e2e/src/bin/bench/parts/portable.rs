@@ -11,6 +11,7 @@ use crate::{
     fleet::{CODE, NAME, WIDTH},
     processes::{Processes, quiet},
     report::Target,
+    watches::Watches,
 };
 
 const ROUTES: usize = 100;
@@ -35,7 +36,12 @@ pub async fn run(bench: &Bench) -> Result<()> {
             format!("memory of all {} pods of the install, {total} tenants (MiB)", pods.len());
         bench.report.add(&measure, &[memory], &[], Target::None)?;
         let measure = format!("watches in the whole cluster, {total} tenants");
-        bench.report.add(&measure, &[bench.api.watches().await?], &[], Target::None)?;
+        bench.report.add(
+            &measure,
+            &[Watches::count(&bench.api).await?.total()],
+            &[],
+            Target::None,
+        )?;
     }
     Ok(())
 }

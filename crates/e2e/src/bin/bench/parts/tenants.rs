@@ -3,7 +3,7 @@
 use std::{convert::Infallible, time::Duration};
 
 use anyhow::{Result, ensure};
-use e2e::{Audit, HOME};
+use e2e::{Audit, HOME, Pod};
 use serde_json::json;
 use tokio::time::sleep;
 
@@ -16,6 +16,7 @@ use crate::{
     load::Connection,
     processes::{Processes, quiet},
     report::{Target, percentile},
+    watches::Watches,
 };
 
 pub const COMPONENTS: [&str; 3] = ["executor", "router", "buildermgr"];
@@ -41,7 +42,7 @@ pub async fn run(bench: &Bench) -> Result<()> {
     prepare(bench, &first).await?;
     bare::onboard(bench, &first).await?;
     furnish(bench, &first).await?;
-    let (least_memory, least_activity) = (memory(bench).await?, activity(bench).await?);
+    let (least_memory, least_activity) = (memory(bench).await?, Activity::of(bench).await?);
     let (mut present, mut earlier) = (FIRST_STEP, None::<Costs>);
     for (step, count) in bench.settings.tenants.iter().copied().enumerate() {
         let (new, is_last) = (names(present, count), step + 1 == bench.settings.tenants.len());
@@ -72,11 +73,7 @@ pub async fn run(bench: &Bench) -> Result<()> {
             report.add(&measure, &[each], &[], at_the_end(Target::AtMost(10.0)))?;
         }
         if is_last {
-            let measures = ["watches", "idle API calls, but for Leases"].into_iter();
-            for ((what, now), least) in measures.zip(activity(bench).await?).zip(least_activity) {
-                let measure = format!("{what}: at {present} tenants, less at {FIRST_STEP}");
-                report.add(&measure, &[now - least], &[], Target::Equal(0.0))?;
-            }
+            Activity::of(bench).await?.compare(bench, &least_activity, present)?;
             one_by_one(bench, &bare, present).await?;
         }
         let restart = restarts::measure(bench, present, is_last).await?;
@@ -148,14 +145,45 @@ async fn memory(bench: &Bench) -> Result<Vec<f64>> {
     Ok(all)
 }
 
-/// Watches, and other requests in a while. Watches are renewed every few minutes, and Leases every
-/// few seconds, so those requests would count by chance.
-async fn activity(bench: &Bench) -> Result<[f64; 2]> {
-    let audit = Audit::start()?;
-    sleep(IDLE_SPAN).await;
-    let mut requests = audit.entries()?;
-    requests.retain(|request| request.verb != "watch" && request.resource != "leases");
-    Ok([bench.api.watches().await?, requests.len() as f64])
+/// What goes on while nobody asks for anything.
+struct Activity {
+    watches: Watches,
+    /// As the components count them, since the API server does not tell its clients apart.
+    own_watches: f64,
+    requests: f64,
+}
+
+impl Activity {
+    async fn of(bench: &Bench) -> Result<Self> {
+        let audit = Audit::start()?;
+        sleep(IDLE_SPAN).await;
+        let mut requests = audit.entries()?;
+        // Watches are renewed every few minutes and Leases every few seconds, so they would count by chance.
+        requests.retain(|request| request.verb != "watch" && request.resource != "leases");
+        let mut own_watches = 0.0;
+        for component in COMPONENTS {
+            for pod in bench.api.list("pods", HOME, &format!("svc={component}")).await? {
+                own_watches += Pod::from(&pod).metrics().await?.value("fissile_watches")? as f64;
+            }
+        }
+        let watches = Watches::count(&bench.api).await?;
+        Ok(Self { watches, own_watches, requests: requests.len() as f64 })
+    }
+
+    fn compare(&self, bench: &Bench, least: &Self, present: usize) -> Result<()> {
+        let add = |what: &str, change, target| {
+            let measure = format!("{what}: at {present} tenants, less at {FIRST_STEP}");
+            bench.report.add(&measure, &[change], &[], target)
+        };
+        let none = Target::Equal(0.0);
+        add("idle API calls, but for Leases", self.requests - least.requests, none)?;
+        add("the components' watches", self.own_watches - least.own_watches, none)?;
+        add("all watches", self.watches.total() - least.watches.total(), none)?;
+        for (kind, change) in self.watches.changes_since(&least.watches) {
+            add(&format!("watches of {kind}"), change, Target::None)?;
+        }
+        Ok(())
+    }
 }
 
 async fn one_by_one(bench: &Bench, bare: &Bare, present: usize) -> Result<()> {
