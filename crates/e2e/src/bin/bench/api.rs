@@ -79,6 +79,11 @@ impl Api {
         Ok(items(&list["items"]).to_vec())
     }
 
+    /// A control plane component's pods.
+    pub async fn pods_of(&self, namespace: &str, component: &str) -> Result<Vec<Value>> {
+        self.list("pods", namespace, &format!("svc={component}")).await
+    }
+
     /// Lists in all namespaces, page by page, and keeps nothing. Gives the number of objects.
     pub async fn skim(&self, plural: &str, labels: &str) -> Result<usize> {
         #[derive(Deserialize)]

@@ -57,7 +57,7 @@ impl<'a> Proxies<'a> {
         bench.add_serving_tenant(SERVING, 1).await?;
         let pods = bench.api.list("pods", SERVING, &format!("functionName={NAME}")).await?;
         let pod = Pod::from(pods.first().context("the function has no pod")?).address(8888)?;
-        let routers = bench.api.list("pods", &bench.settings.namespace, "svc=router").await?;
+        let routers = bench.api.pods_of(&bench.settings.namespace, "router").await?;
         Ok(Self {
             nginx: Nginx::start(bench, pod).await?,
             routers: Processes::of(&routers, |_| true)?,

@@ -29,8 +29,7 @@ async fn warm_pods(bench: &Bench) -> Result<Vec<Value>> {
 pub async fn run(bench: &Bench) -> Result<()> {
     quiet().await?;
     for component in ["executor", "router", "buildermgr", "storagesvc"] {
-        let pods =
-            bench.api.list("pods", &bench.settings.namespace, &format!("svc={component}")).await?;
+        let pods = bench.api.pods_of(&bench.settings.namespace, component).await?;
         let most = percentile(&Processes::of(&pods, |_| true)?.mebibytes()?, 100);
         let measure = format!("memory of the {component}, empty (MiB)");
         bench.report.add(&measure, &[most], &[], Target::AtMost(20.0))?;

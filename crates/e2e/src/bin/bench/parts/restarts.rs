@@ -73,7 +73,7 @@ pub async fn measure(bench: &Bench, present: usize, is_judged: bool) -> Result<f
 /// Gives the seconds from the new process's first line of log to the one that says it is ready.
 async fn replace_leader(bench: &Bench, component: &str) -> Result<f64> {
     let pods = async || {
-        let pods = bench.api.list("pods", HOME, &format!("svc={component}")).await?;
+        let pods = bench.api.pods_of(HOME, component).await?;
         anyhow::Ok(pods.iter().map(Pod::from).collect::<Vec<_>>())
     };
     let before = pods().await?;

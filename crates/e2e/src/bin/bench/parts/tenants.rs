@@ -139,7 +139,7 @@ async fn keep_calling(bench: &Bench, path: &str) -> Result<Infallible> {
 async fn memory(bench: &Bench) -> Result<Vec<f64>> {
     let mut all = Vec::new();
     for component in COMPONENTS {
-        let pods = bench.api.list("pods", HOME, &format!("svc={component}")).await?;
+        let pods = bench.api.pods_of(HOME, component).await?;
         all.push(percentile(&Processes::of(&pods, |_| true)?.mebibytes()?, 100));
     }
     Ok(all)
@@ -162,7 +162,7 @@ impl Activity {
         requests.retain(|request| request.verb != "watch" && request.resource != "leases");
         let mut own_watches = 0.0;
         for component in COMPONENTS {
-            for pod in bench.api.list("pods", HOME, &format!("svc={component}")).await? {
+            for pod in bench.api.pods_of(HOME, component).await? {
                 own_watches += Pod::from(&pod).metrics().await?.value("fissile_watches")? as f64;
             }
         }
