@@ -27,6 +27,9 @@ tenantDefaults:
   parallelBuilds: 4
   routes: 5000
   storedBytes: 2Gi
+  # These two are built in for the same reason.
+  # queuedEvents: 100000
+  # queuedEventBytes: 256Mi
   # A pool that is unused for this long goes to zero.
   sleepAfter: 30m
   suspended: false
@@ -73,7 +76,7 @@ grpc:
 # Images
 
 image:
-  # Holds the images executor, router, buildermgr, storagesvc and fetcher.
+  # Holds the images executor, router, buildermgr, eventing, storagesvc and fetcher.
   registry: localhost/fissile
   # Empty: the chart's appVersion.
   tag: ""
@@ -178,6 +181,40 @@ buildermgr:
   priorityClassName: ""
   securityContext:
     enabled: true
+  podDisruptionBudget:
+    enabled: true
+
+# Stores and delivers asynchronous calls; see docs/operators/eventing.md.
+eventing:
+  # true or false. Unset: on in a new install, and as it was in an upgrade.
+  enabled: null
+  # More than one needs PostgreSQL.
+  replicas: 1
+  postgres:
+    # A Secret with the entry `url`, and optionally `ca.crt`. Empty: SQLite on a volume.
+    existingSecret: ""
+    # When you change from SQLite: true takes its events along, and false leaves them.
+    moveFromSqlite: null
+  # The volume for SQLite.
+  persistence:
+    # false: queued calls are lost with eventing's pod.
+    enabled: true
+    # Empty: the claim fissile-events, which the chart makes if it is missing and never deletes.
+    existingClaim: ""
+    # Empty: the cluster's default class. "-": no class, for a volume that was made by hand.
+    storageClass: ""
+    accessMode: ReadWriteOnce
+    size: 8Gi
+  resources:
+    requests: {cpu: 50m, memory: 64Mi}
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+  priorityClassName: ""
+  securityContext:
+    enabled: true
+    fsGroup: 65532
+    fsGroupChangePolicy: OnRootMismatch
   podDisruptionBudget:
     enabled: true
 

@@ -147,6 +147,130 @@ spec:
                   `container`.
                 nullable: true
                 type: integer
+              invocation:
+                description: >-
+                  What happens to the function's asynchronous calls. It is fixed for a call when
+                  that is stored.
+                nullable: true
+                properties:
+                  maxAge:
+                    description: >-
+                      How long a call may wait and be retried, such as `30m`. Default `6h`, at most
+                      `168h`.
+                    nullable: true
+                    type: string
+                  onFailure:
+                    description: Gets a record of each call that fails for good.
+                    nullable: true
+                    properties:
+                      function:
+                        description: The function or functions to call, in the trigger's namespace.
+                        nullable: true
+                        properties:
+                          functionweights:
+                            additionalProperties:
+                              type: integer
+                            description: Each function's share of the calls, for type `function-weights`.
+                            nullable: true
+                            type: object
+                          name:
+                            description: The function, for type `name`.
+                            nullable: true
+                            type: string
+                          type:
+                            description: Whether `name` (the default) or `functionweights` says what to call.
+                            enum:
+                            - ""
+                            - name
+                            - function-weights
+                            type: string
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                      topic:
+                        description: A topic of this namespace.
+                        nullable: true
+                        properties:
+                          messageQueueType:
+                            description: Only `statestore`, which is the default.
+                            nullable: true
+                            type: string
+                          topic:
+                            description: The topic's name.
+                            nullable: true
+                            type: string
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  onSuccess:
+                    description: Gets a record of each call that succeeds.
+                    nullable: true
+                    properties:
+                      function:
+                        description: The function or functions to call, in the trigger's namespace.
+                        nullable: true
+                        properties:
+                          functionweights:
+                            additionalProperties:
+                              type: integer
+                            description: Each function's share of the calls, for type `function-weights`.
+                            nullable: true
+                            type: object
+                          name:
+                            description: The function, for type `name`.
+                            nullable: true
+                            type: string
+                          type:
+                            description: Whether `name` (the default) or `functionweights` says what to call.
+                            enum:
+                            - ""
+                            - name
+                            - function-weights
+                            type: string
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                      topic:
+                        description: A topic of this namespace.
+                        nullable: true
+                        properties:
+                          messageQueueType:
+                            description: Only `statestore`, which is the default.
+                            nullable: true
+                            type: string
+                          topic:
+                            description: The topic's name.
+                            nullable: true
+                            type: string
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  retry:
+                    description: When a failed call is tried again.
+                    nullable: true
+                    properties:
+                      backoffBase:
+                        description: >-
+                          The pause after the first attempt. It doubles after each further one. Default
+                          `1s`.
+                        nullable: true
+                        type: string
+                      backoffCap:
+                        description: The longest pause. Default `5m`.
+                        nullable: true
+                        type: string
+                      jitter:
+                        description: Shortens each pause by up to a half, at random. Default true.
+                        nullable: true
+                        type: boolean
+                      maxAttempts:
+                        description: How often the function may run, the first time included. Default 3.
+                        nullable: true
+                        type: integer
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
               onceOnly:
                 description: Use each pod for a single call.
                 nullable: true

@@ -141,6 +141,13 @@ spec:
                     type: string
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
+              invocationMode:
+                description: With `async`, every call is stored and answered with 202. Default `sync`.
+                enum:
+                - ""
+                - sync
+                - async
+                type: string
               keepPrefix:
                 description: Leave the prefix in the path that the function sees.
                 nullable: true

@@ -13,13 +13,25 @@ spec:
   scope: Namespaced
   versions:
   - additionalPrinterColumns:
+    - jsonPath: .spec.type
+      name: Type
+      type: string
+    - jsonPath: .spec.functionref.name
+      name: Function
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
     name: v1
     schema:
       openAPIV3Schema:
-        description: A KubernetesWatchTrigger of Fission's. Fissile stores it, and does not run it.
+        description: Calls a function whenever an object of one kind changes in this namespace.
         properties:
           apiVersion:
             type: string
@@ -28,7 +40,45 @@ spec:
           metadata:
             type: object
           spec:
-            description: A KubernetesWatchTrigger of Fission's. Fissile stores it, and does not run it.
+            description: Calls a function whenever an object of one kind changes in this namespace.
+            properties:
+              functionref:
+                description: The function or functions to call, in the trigger's namespace.
+                nullable: true
+                properties:
+                  functionweights:
+                    additionalProperties:
+                      type: integer
+                    description: Each function's share of the calls, for type `function-weights`.
+                    nullable: true
+                    type: object
+                  name:
+                    description: The function, for type `name`.
+                    nullable: true
+                    type: string
+                  type:
+                    description: Whether `name` (the default) or `functionweights` says what to call.
+                    enum:
+                    - ""
+                    - name
+                    - function-weights
+                    type: string
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              labelselector:
+                additionalProperties:
+                  type: string
+                description: Watch only the objects that have all of these labels.
+                nullable: true
+                type: object
+              namespace:
+                description: Empty, or the trigger's own namespace.
+                nullable: true
+                type: string
+              type:
+                description: "`pod`, `service`, `replicationcontroller` or `job`, in any letter case."
+                nullable: true
+                type: string
             type: object
             x-kubernetes-preserve-unknown-fields: true
           status:

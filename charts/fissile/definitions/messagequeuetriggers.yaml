@@ -13,13 +13,28 @@ spec:
   scope: Namespaced
   versions:
   - additionalPrinterColumns:
+    - jsonPath: .spec.messageQueueType
+      name: Type
+      type: string
+    - jsonPath: .spec.topic
+      name: Topic
+      type: string
+    - jsonPath: .spec.functionref.name
+      name: Function
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
     name: v1
     schema:
       openAPIV3Schema:
-        description: A MessageQueueTrigger of Fission's. Fissile stores it, and does not run it.
+        description: Calls a function with each event of a topic, in order.
         properties:
           apiVersion:
             type: string
@@ -28,7 +43,90 @@ spec:
           metadata:
             type: object
           spec:
-            description: A MessageQueueTrigger of Fission's. Fissile stores it, and does not run it.
+            description: Calls a function with each event of a topic, in order.
+            properties:
+              contentType:
+                description: The Content-Type that the function sees. By default it is the publisher's.
+                nullable: true
+                type: string
+              cooldownPeriod:
+                description: Has no effect on `statestore`.
+                nullable: true
+                type: integer
+              errorTopic:
+                description: Gets each event that has failed for good.
+                nullable: true
+                type: string
+              functionref:
+                description: The function or functions to call, in the trigger's namespace.
+                nullable: true
+                properties:
+                  functionweights:
+                    additionalProperties:
+                      type: integer
+                    description: Each function's share of the calls, for type `function-weights`.
+                    nullable: true
+                    type: object
+                  name:
+                    description: The function, for type `name`.
+                    nullable: true
+                    type: string
+                  type:
+                    description: Whether `name` (the default) or `functionweights` says what to call.
+                    enum:
+                    - ""
+                    - name
+                    - function-weights
+                    type: string
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              maxReplicaCount:
+                description: Has no effect on `statestore`.
+                nullable: true
+                type: integer
+              maxRetries:
+                description: How often a failed event is tried again. Default 0.
+                nullable: true
+                type: integer
+              messageQueueType:
+                description: Fissile runs only `statestore`, which reads a topic of this namespace.
+                nullable: true
+                type: string
+              metadata:
+                additionalProperties:
+                  type: string
+                description: Has no effect on `statestore`.
+                nullable: true
+                type: object
+              minReplicaCount:
+                description: Has no effect on `statestore`.
+                nullable: true
+                type: integer
+              mqtkind:
+                description: "`fission` or `keda`. It has no effect on `statestore`."
+                nullable: true
+                type: string
+              podspec:
+                description: Has no effect on `statestore`.
+                nullable: true
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              pollingInterval:
+                description: Has no effect on `statestore`.
+                nullable: true
+                type: integer
+              respTopic:
+                description: Gets the body of each successful response.
+                nullable: true
+                type: string
+              secret:
+                description: Has no effect on `statestore`.
+                nullable: true
+                type: string
+              topic:
+                description: The topic to read.
+                nullable: true
+                type: string
             type: object
             x-kubernetes-preserve-unknown-fields: true
           status:

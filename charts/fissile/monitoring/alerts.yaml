@@ -7,7 +7,7 @@
   summary: Prometheus can reach no router. If the routers are down, no function can be called.
 - alert: FissileNoLeader
   expr: >-
-    (count(max by (component) (fissile_leader{INSTALL}) == 1) or vector(0)) < 3
+    (count(max by (component) (fissile_leader{INSTALL, component!="eventing"}) == 1) or vector(0)) < 3
   for: 2m
   severity: critical
   summary: The executor, the router or the buildermgr has no leader.
@@ -69,3 +69,19 @@
   for: 15m
   severity: warning
   summary: The pruner's runs are being cancelled, so unused archives pile up.
+- alert: FissileEventStoreDown
+  expr: >-
+    max(fissile_event_store_writable{INSTALL} or up{INSTALL, component="eventing"} * 0) < 1
+  for: 2m
+  severity: critical
+  summary: The event store is down or its disk is full, so asynchronous calls are refused.
+- alert: FissileBacklogOld
+  expr: max by (tenant) (fissile_tenant_backlog_age_seconds{INSTALL}) > 900
+  for: 5m
+  severity: warning
+  summary: An asynchronous call of {{ $labels.tenant }} has been due for {{ $value | humanizeDuration }}.
+- alert: FissileDeadLetters
+  expr: max by (tenant) (fissile_tenant_dead_letters{INSTALL}) > 0
+  for: 5m
+  severity: info
+  summary: '{{ $labels.tenant }} has {{ $value }} dead letters.'

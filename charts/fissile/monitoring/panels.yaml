@@ -71,3 +71,15 @@
   unit: bytes
   legend: '{{pod}}'
   expr: sum by (pod) (process_resident_memory_bytes{INSTALL})
+- title: Pending asynchronous calls
+  unit: short
+  legend: '{{tenant}}'
+  expr: max by (tenant) (fissile_tenant_pending_events{INSTALL, tenant=~"$tenant"})
+- title: Age of the oldest pending call
+  unit: s
+  legend: '{{tenant}}'
+  expr: max by (tenant) (fissile_tenant_backlog_age_seconds{INSTALL, tenant=~"$tenant"})
+- title: Dead letters
+  unit: short
+  legend: '{{tenant}}'
+  expr: max by (tenant) (fissile_tenant_dead_letters{INSTALL, tenant=~"$tenant"})

@@ -1,5 +1,20 @@
 {{- define "fissile.components" -}}
-executor router buildermgr
+executor router buildermgr{{ if include "fissile.eventing.enabled" . }} eventing{{ end }}
+{{- end }}
+
+{{/* Takes (list $ component). Its values, as YAML. */}}
+{{- define "fissile.componentValues" -}}
+{{- if eq (last .) "eventing" }}{{ include "fissile.eventing.values" (first .) }}{{ else }}{{ get (first .).Values (last .) | toYaml }}{{ end }}
+{{- end }}
+
+{{/* Takes (list $ object), with an object from `lookup`. "true" unless somebody else made it. */}}
+{{- define "fissile.isMissingOrOurs" -}}
+{{- $root := first . -}}
+{{- $live := last . -}}
+{{- if or (not $live) (and
+  (dig "metadata" "labels" "app.kubernetes.io/name" "" $live | eq $root.Chart.Name)
+  (dig "metadata" "annotations" "meta.helm.sh/release-name" "" $live | eq $root.Release.Name)
+  (dig "metadata" "annotations" "meta.helm.sh/release-namespace" "" $live | eq $root.Release.Namespace)) }}true{{ end }}
 {{- end }}
 
 {{- define "fissile.labels" -}}

@@ -2,14 +2,14 @@
 
 {{/* The fewest replicas that the component may have. */}}
 {{- define "fissile.minReplicas" -}}
-{{- $values := get (first .).Values (last .) -}}
+{{- $values := include "fissile.componentValues" . | fromYaml -}}
 {{- if ($values.autoscaling).enabled }}{{ dig "autoscaling" "minReplicas" 2 $values | int }}{{ else }}{{ int $values.replicas }}{{ end }}
 {{- end }}
 
 {{/* The fields of a pod's spec that say where it runs, and as whom. */}}
 {{- define "fissile.podSettings" -}}
 {{- $root := first . -}}
-{{- $values := get $root.Values (last .) -}}
+{{- $values := include "fissile.componentValues" . | fromYaml -}}
 {{- $replicas := dict
   "matchLabelKeys" (list "pod-template-hash")
   "labelSelector" (dict "matchLabels" (include "fissile.selector" . | fromYaml)) -}}
@@ -44,7 +44,7 @@
 {{/* Its PodDisruptionBudget. One replica gets none, and one that allows no eviction is refused: either would block a drain. */}}
 {{- define "fissile.disruptionBudget" -}}
 {{- $name := last . -}}
-{{- $budget := (get (first .).Values $name).podDisruptionBudget | default dict -}}
+{{- $budget := (include "fissile.componentValues" . | fromYaml).podDisruptionBudget | default dict -}}
 {{- $replicas := include "fissile.minReplicas" . | int -}}
 {{- if and (dig "enabled" true $budget) (gt $replicas 1) }}
 {{- $given := dict }}
@@ -74,5 +74,18 @@ spec:
   selector:
     matchLabels:
       {{- include "fissile.selector" . | nindent 6 }}
+{{- end }}
+{{- end }}
+
+{{/* Takes the component's values instead. The fields that all of its containers have. */}}
+{{- define "fissile.containerSettings" -}}
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+terminationMessagePolicy: FallbackToLogsOnError
+{{- with .resources }}
+resources:
+  {{- toYaml . | nindent 2 }}
 {{- end }}
 {{- end }}

@@ -43,6 +43,21 @@
   verbs: [list, watch]
 {{- end }}
 
+{{- define "fissile.tenantRules.eventing" -}}
+- apiGroups: [fission.io]
+  resources: [functions, messagequeuetriggers, kuberneteswatchtriggers, timetriggers]
+  verbs: [list, watch]
+- apiGroups: [fission.io]
+  resources: [messagequeuetriggers/status, kuberneteswatchtriggers/status, timetriggers/status]
+  verbs: [patch]
+- apiGroups: [""]
+  resources: [pods, services, replicationcontrollers]
+  verbs: [list, watch]
+- apiGroups: [batch]
+  resources: [jobs]
+  verbs: [list, watch]
+{{- end }}
+
 {{- define "fissile.tenantRules.buildermgr" -}}
 - apiGroups: [fission.io]
   resources: [environments]

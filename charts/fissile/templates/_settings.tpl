@@ -64,6 +64,7 @@ FISSILE_RUNTIME_POD_SPEC: {{ .Values.runtimePodSpec.podSpec | default dict | toJ
 
 {{- define "fissile.settings.router" -}}
 DISPLAY_ACCESS_LOG: {{ dig "displayAccessLog" false .Values.router | quote }}
+FISSILE_EVENTING: {{ include "fissile.eventing.enabled" . | quote }}
 FISSILE_IDLE_SECONDS: {{ dig "idleSeconds" 75 .Values.router | int | quote }}
 FISSILE_LINGER_SECONDS: {{ dig "lingerSeconds" 5 .Values.router | int | quote }}
 FISSILE_TRUST_LOOPBACK: {{ dig "trustLoopback" true .Values.router | quote }}
@@ -82,6 +83,9 @@ FISSILE_AUTH_PATH: {{ .Values.authentication.authUriPath | quote }}
 FISSILE_JWT_EXPIRY_SECONDS: {{ .Values.authentication.jwtExpiryTime | include "fissile.text" | quote }}
 FISSILE_JWT_ISSUER: {{ .Values.authentication.jwtIssuer | quote }}
 {{- end }}
+{{- end }}
+
+{{- define "fissile.settings.eventing" -}}
 {{- end }}
 
 {{- define "fissile.settings.buildermgr" -}}

@@ -63,3 +63,26 @@ Add either, or set persistence.existingClaim, or set persistence.storageType=s3.
 Unused archives are not pruned. To allow it, set storagesvc.archivePruner.allowClusterWideList.
 {{- end }}
 {{- end }}
+
+{{/* Takes (list $ name persistence). A claim that somebody else made, such as Fission, is used as it is. */}}
+{{- define "fissile.claim" -}}
+{{- $root := first . -}}
+{{- $name := index . 1 -}}
+{{- $values := last . -}}
+{{- if include "fissile.isMissingOrOurs" (list $root (lookup "v1" "PersistentVolumeClaim" $root.Release.Namespace $name)) -}}
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata:
+  {{- include "fissile.metadata" (list $root $name) | nindent 2 }}
+  annotations:
+    {{- include "fissile.keep" $root | nindent 4 }}
+spec:
+  accessModes: [{{ $values.accessMode }}]
+  resources:
+    requests:
+      storage: {{ include "fissile.text" $values.size | quote }}
+  {{- with $values.storageClass }}
+  storageClassName: {{ eq . "-" | ternary "" . | quote }}
+  {{- end }}
+{{- end }}
+{{- end }}

@@ -77,7 +77,9 @@ spec:
         && oldObject.metadata.?labels[?'app.kubernetes.io/managed-by'].orValue('') == 'fissile'
       message: the control plane may change and delete only what this install made
       reason: Forbidden
-    - expression: variables.writes != 'ServiceAccount' || object.metadata.name == variables.account
+    - expression: >-
+        variables.writes != 'ServiceAccount' || object.metadata.name == variables.account
+        || !variables.isBuildermgr && object.metadata.name in ['fissile-client', 'fissile-viewer']
       messageExpression: "'metadata.name: the control plane may make only the service account ' + variables.account"
       reason: Forbidden
     - expression: variables.writes != 'RoleBinding' || object.roleRef.kind == 'ClusterRole' && object.roleRef.name in variables.subjectOfRole

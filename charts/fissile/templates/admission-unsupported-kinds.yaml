@@ -16,7 +16,15 @@ spec:
   variables:
     {{- include "fissile.tenantVariables" . | nindent 4 }}
   validations:
-    - expression: "!variables.isTenant"
+    - expression: >-
+        !variables.isTenant || request.kind.kind != 'MessageQueueTrigger'
+        || string(dyn(object).spec.?messageQueueType.orValue('')).lowerAscii() == 'statestore'
+      message: "Fissile runs only MessageQueueTriggers of the type statestore: this one is stored, and has no effect"
+    {{- if not (include "fissile.eventing.enabled" .) }}
+    - expression: "!variables.isTenant || request.kind.kind == 'CanaryConfig'"
+      message: "this trigger is stored, and has no effect until the operator sets the Helm value eventing.enabled"
+    {{- end }}
+    - expression: "!variables.isTenant || request.kind.kind != 'CanaryConfig'"
       messageExpression: >-
         'Fissile does not run the kind ' + request.kind.kind + ': this one is stored, and has no effect'
 ---

@@ -1,5 +1,6 @@
 {{- range $name := include "fissile.components" . | splitList " " }}
-{{- $values := get $.Values $name }}
+{{- $values := include "fissile.componentValues" (list $ $name) | fromYaml }}
+{{- $events := eq $name "eventing" | ternary (include "fissile.eventing.volume" $) "" }}
 {{- $selector := include "fissile.selector" (list $ $name) }}
 ---
 apiVersion: apps/v1
@@ -15,8 +16,13 @@ spec:
     matchLabels:
       {{- $selector | nindent 6 }}
   strategy:
+    {{- if $events }}
+    {{- /* Only one process may have the SQLite database open. */}}
+    type: Recreate
+    {{- else }}
     type: RollingUpdate
     rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
+    {{- end }}
   template:
     metadata:
       labels:
@@ -34,8 +40,22 @@ spec:
       enableServiceLinks: false
       {{- if eq $name "router" }}
       terminationGracePeriodSeconds: {{ add (dig "lingerSeconds" 5 $values) $values.drainSeconds 5 }}
+      {{- else if eq $name "eventing" }}
+      terminationGracePeriodSeconds: 45
       {{- end }}
       {{- include "fissile.podSettings" (list $ $name) | nindent 6 }}
+      {{- if and $events $values.postgres.moveFromSqlite }}
+      initContainers:
+        - name: move-to-postgres
+          image: {{ include "fissile.image" (list $ $name) | quote }}
+          imagePullPolicy: {{ $.Values.pullPolicy }}
+          args: [--pod-name=move, move-to-postgres]
+          env:
+            {{- include "fissile.eventing.variables" $ | nindent 12 }}
+          {{- include "fissile.containerSettings" $values | nindent 10 }}
+          volumeMounts:
+            - {name: events, mountPath: /events}
+      {{- end }}
       containers:
         - name: {{ $name }}
           image: {{ include "fissile.image" (list $ $name) | quote }}
@@ -54,6 +74,9 @@ spec:
               value: {{ replace "$" "$$" . | quote }}{{/* The kubelet would expand $(NAME). */}}
             {{- end }}
             {{- end }}
+            {{- end }}
+            {{- if eq $name "eventing" }}
+            {{- include "fissile.eventing.variables" $ | nindent 12 }}
             {{- end }}
             {{- if eq $name "executor" }}
             - name: FISSILE_SIGNING_KEY
@@ -76,6 +99,7 @@ spec:
             - {name: grpc, containerPort: 9090}
             - {name: metrics, containerPort: 8080}
             {{- if eq $name "router" }}
+            - {name: tenant-api, containerPort: 8891}
             - {name: internal, containerPort: 8889}
             - {name: http, containerPort: 8888}
             {{- end }}
@@ -88,18 +112,19 @@ spec:
             periodSeconds: 10
             timeoutSeconds: 5
             failureThreshold: 6
-          {{- with $values.resources }}
-          resources:
-            {{- toYaml . | nindent 12 }}
-          {{- end }}
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
-          terminationMessagePolicy: FallbackToLogsOnError
+          {{- include "fissile.containerSettings" $values | nindent 10 }}
           volumeMounts:
             - {name: peer-token, mountPath: /var/run/secrets/fissile, readOnly: true}
+            {{- if $events }}
+            - {name: events, mountPath: /events}
+            {{- end }}
       volumes:
+        {{- if eq $events "claim" }}
+        - name: events
+          persistentVolumeClaim: {claimName: {{ include "fissile.eventing.claim" $ | quote }}}
+        {{- else if $events }}
+        - {name: events, emptyDir: {}}
+        {{- end }}
         - name: peer-token
           projected:
             sources:

@@ -14,7 +14,7 @@ spec:
       app.kubernetes.io/instance: {{ quote $.Release.Name }}
     matchExpressions:
       {{- /* The Service `router` has no metrics port when it is public. */}}
-      - {key: svc, operator: In, values: [executor, router-internal, buildermgr, storagesvc]}
+      - {key: svc, operator: In, values: [executor, router-internal, buildermgr, storagesvc, eventing]}
   endpoints:
     - port: metrics
       relabelings:

@@ -16,6 +16,7 @@ spec:
     {{- /* Anybody may call the routers and storage. Unsigned direct routes are how functions call each other. */}}
     - ports:
         - {protocol: TCP, port: 8888}
+        - {protocol: TCP, port: 8891}
         - {protocol: TCP, port: 8000}
         {{- if not .Values.internalAuth.enabled }}
         - {protocol: TCP, port: 8889}

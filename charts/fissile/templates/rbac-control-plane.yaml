@@ -47,9 +47,14 @@ rules:
     resourceNames: [fissile-tenants-accepted]
     verbs: [patch]
   {{- end }}
+  {{- if eq $component "eventing" }}
+  - apiGroups: [fissile.io]
+    resources: [deliveries]
+    verbs: [create]
+  {{- end }}
   {{- if eq $component "router" }}
   - apiGroups: [fissile.io]
-    resources: [slots]
+    resources: [slots, events]
     verbs: [create]
   - apiGroups: [networking.k8s.io]
     resources: [ingresses]

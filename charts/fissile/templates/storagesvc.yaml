@@ -73,15 +73,7 @@ spec:
             periodSeconds: 10
             timeoutSeconds: 5
             failureThreshold: 6
-          {{- with $values.resources }}
-          resources:
-            {{- toYaml . | nindent 12 }}
-          {{- end }}
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
-          terminationMessagePolicy: FallbackToLogsOnError
+          {{- include "fissile.containerSettings" $values | nindent 10 }}
       {{- if eq $storage "s3" }}
           {{- /* Until every node has stopped sending it new connections. */}}
           lifecycle:

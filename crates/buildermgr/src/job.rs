@@ -141,7 +141,7 @@ impl JobTemplate {
         let volumes = VOLUMES.map(|(name, _)| empty_volume(name)).into_iter();
         let mut pod = PodSpec {
             containers: vec![builder, fetcher],
-            volumes: Some(volumes.chain([template::token_volume()]).collect()),
+            volumes: Some(volumes.chain([template::token_volume(&[])]).collect()),
             service_account_name: Some(BUILDER_ACCOUNT.to_owned()),
             image_pull_secrets: template::pull_secret(&build.builder.pull_secret),
             termination_grace_period_seconds: Some(LOG_MARGIN_SECONDS),

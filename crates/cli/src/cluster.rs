@@ -3,14 +3,15 @@
 use std::{collections::BTreeSet, fmt::Debug, path::PathBuf, time::Duration};
 
 use anyhow::{Context, bail};
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::core::v1::{Pod, ServiceAccount};
 use kube::{
     Api, Client, Config, ResourceExt,
-    api::ListParams,
+    api::{ListParams, PostParams},
     config::{KubeConfigOptions, Kubeconfig},
 };
 use ns_lifecycle::NamespaceName;
 use serde::de::DeserializeOwned;
+use serde_json::json;
 use tokio::time::timeout;
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
@@ -93,6 +94,20 @@ impl Cluster {
                     .context("cannot reach Fissile; if it is elsewhere, use --install-namespace"),
             }
         })
+    }
+
+    /// A service account's token that lasts ten minutes.
+    pub async fn token(
+        &self,
+        namespace: &str,
+        account: &str,
+        audience: &str,
+    ) -> anyhow::Result<String> {
+        let api = Api::<ServiceAccount>::namespaced(self.client.clone(), namespace);
+        let request = json!({ "spec": { "audiences": [audience], "expirationSeconds": 600 } });
+        let (params, request) = (PostParams::default(), serde_json::from_value(request)?);
+        let granted = with_timeout(api.create_token_request(account, &params, &request)).await?;
+        Ok(crate::output::text(&json!(granted.status)["token"]).to_owned())
     }
 
     pub async fn ready_pods(&self, namespace: &str, selector: &str) -> anyhow::Result<Vec<Pod>> {

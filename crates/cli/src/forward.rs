@@ -6,9 +6,9 @@ use anyhow::Context;
 use http::{Request, Response};
 use hyper::body::{Body, Incoming};
 use hyper_util::rt::TokioIo;
-use k8s_openapi::api::core::v1::{Pod, ServiceAccount};
-use kube::{Api, Client, ResourceExt, api::PostParams};
-use serde_json::json;
+use k8s_openapi::api::core::v1::Pod;
+use kube::{Api, Client, ResourceExt};
+
 use tokio::io::{AsyncRead, AsyncWrite};
 use tonic::{
     metadata::{Ascii, MetadataValue},
@@ -49,22 +49,10 @@ async fn token(cluster: &Cluster, pod: &Pod) -> anyhow::Result<Option<MetadataVa
     {
         return Ok(None);
     }
-    let api = Api::<ServiceAccount>::namespaced(
-        cluster.client.clone(),
-        &pod.namespace().unwrap_or_default(),
-    );
-    let request = serde_json::from_value(
-        json!({ "spec": { "audiences": ["fissile"], "expirationSeconds": 600 } }),
-    )?;
-    let granted = with_timeout(api.create_token_request(
-        STATUS_READER_ACCOUNT,
-        &PostParams::default(),
-        &request,
-    ))
-    .await;
-    let granted = granted.with_context(|| format!("cannot get a token of the account {STATUS_READER_ACCOUNT}, which takes the right to create serviceaccounts/token"))?;
-    let token = json!(granted.status)["token"].take();
-    Ok(Some(format!("Bearer {}", token.as_str().unwrap_or_default()).parse()?))
+    let namespace = pod.namespace().unwrap_or_default();
+    let token = cluster.token(&namespace, STATUS_READER_ACCOUNT, "fissile").await;
+    let token = token.with_context(|| format!("cannot get a token of the account {STATUS_READER_ACCOUNT}, which takes the right to create serviceaccounts/token"))?;
+    Ok(Some(format!("Bearer {token}").parse()?))
 }
 
 /// Adds the token, if there is one, to every call.

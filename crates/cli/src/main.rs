@@ -1,6 +1,7 @@
 //! `kubectl fissile`: shows tenants, explains why a function does not serve, and helps to migrate.
 //!
 //! ```text
+//! invoke, publish, dlq --- the API server's proxy --> the tenant API -----+
 //! tenants --------- port-forward --> gRPC Status, storagesvc's metrics --+
 //! why --url ------- port-forward --> a router's gRPC Routes -------------+
 //! move-archives --- port-forward --> two storagesvcs --------------------+--> table or JSON
@@ -10,6 +11,7 @@
 mod archives;
 mod cluster;
 mod complete;
+mod events;
 mod forward;
 mod output;
 mod preflight;
@@ -25,8 +27,9 @@ use crate::{cluster::Cluster, output::Format};
 
 const EXIT_CODES: &str = "Exit codes:
   0  done; `tenants` gives this whatever their state
-  1  it found a fault: a broken link, an unmatched URL, or a resource that would stop
-  2  bad usage, or it could not find out";
+  1  it found a fault: a broken link, an unmatched URL, a resource that would stop,
+     a function that failed, an event that nothing reads, or an id that is no dead letter
+  2  bad usage, or the request failed";
 
 /// Shows and explains Fissile's tenants.
 #[derive(Parser)]
@@ -51,6 +54,15 @@ enum Command {
     },
     /// Explain why a function does not serve, or which trigger matches a URL.
     Why(why::WhyArgs),
+    /// Call a function, which needs no trigger, and print its response.
+    Invoke(events::InvokeArgs),
+    /// Show the state and the result of an asynchronous call.
+    Invocation(events::invocation::InvocationArgs),
+    /// Publish an event to a topic, and print the id of its call for each trigger that reads it.
+    Publish(events::PublishArgs),
+    /// List, show, redrive or purge the asynchronous calls that have failed for good.
+    #[command(subcommand)]
+    Dlq(events::dlq::Command),
     /// Check a cluster that runs Fission, and list what would behave differently or stop working
     /// under Fissile. Read-only.
     Preflight,
@@ -72,6 +84,10 @@ async fn run(Arguments { command, access, output }: Arguments) -> anyhow::Result
     match command {
         Command::Tenants { watch } => tenants::run(&cluster.await?, watch, output).await,
         Command::Why(args) => why::run(&cluster.await?, args, output).await,
+        Command::Invoke(args) => events::invoke(&cluster.await?, args, output).await,
+        Command::Invocation(args) => events::invocation::run(&cluster.await?, args, output).await,
+        Command::Publish(args) => events::publish(&cluster.await?, args, output).await,
+        Command::Dlq(command) => events::dlq::run(&cluster.await?, command, output).await,
         Command::Preflight => preflight::run(&cluster.await?, output).await,
         Command::MoveArchives(args) => archives::run(&cluster.await?, args, output).await,
         Command::Completion { shell } => complete::print_script(shell, Arguments::command()),

@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 
 use serde::Serialize;
+use serde_json::Value;
 
 const GAP: usize = 3;
 
@@ -25,6 +26,24 @@ pub fn print_json(value: &impl Serialize) -> anyhow::Result<()> {
 /// reader's terminal.
 pub fn printable(text: &str) -> String {
     text.replace(char::is_control, " ")
+}
+
+/// Like [`printable`], but keeps line breaks and tabs.
+pub fn printable_lines(text: &str) -> String {
+    text.replace(|letter: char| letter.is_control() && !"\n\t".contains(letter), " ")
+}
+
+/// A string, or "" for any other JSON.
+pub fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+pub fn items(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}
+
+pub fn cell(value: &Value) -> String {
+    if value.is_number() { value.to_string() } else { text(value).to_owned() }
 }
 
 /// Columns that only ever grow, so that rows printed later still line up.

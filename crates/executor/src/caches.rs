@@ -126,7 +126,8 @@ impl Caches {
                 FETCHER_ACCOUNT,
                 Placement::function_namespace,
                 grants,
-            ),
+            )
+            .with_tenant_api(own_namespace),
             tenant_configs,
             placement,
             metrics,

@@ -53,6 +53,15 @@ pub const STORAGE_AUDIENCE: &str = "storagesvc";
 /// The fetcher's environment variable that holds the host of the install's storagesvc.
 pub const STORAGE_ENV: &str = "FISSILE_STORAGE_HOST";
 
+/// The loopback port on which the fetcher forwards a function's requests to the tenant API.
+pub const TENANT_API_PORT: u16 = 8891;
+/// The runtime's environment variable that holds the URL of that port.
+pub const URL_ENV: &str = "FISSILE_URL";
+/// The fetcher's environment variable that holds the host of the install's tenant API.
+pub const TENANT_API_ENV: &str = "FISSILE_TENANT_API_HOST";
+/// The file in [`SERVICE_ACCOUNT_DIR`] that holds a token for the tenant API.
+pub const TENANT_API_TOKEN_FILE: &str = "tenant-api-token";
+
 /// Encodes in lower-case hex, the form used for checksums and signatures.
 pub fn hex(bytes: impl AsRef<[u8]>) -> String {
     bytes.as_ref().iter().map(|byte| format!("{byte:02x}")).collect()

@@ -11,6 +11,8 @@
 //!                                        +--> runtime (specialize)
 //! ```
 //!
+//! It also forwards the function's requests to the tenant API.
+//!
 //! A fetcher runs in every warm pod, so it holds nothing while idle: clients, TLS roots and threads
 //! are created for each load.
 
@@ -29,6 +31,7 @@ mod runtime;
 mod server;
 mod settings;
 mod storage;
+mod tenant_api;
 #[cfg(test)]
 mod testing;
 mod unzip;

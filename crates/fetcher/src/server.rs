@@ -21,6 +21,7 @@ use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 
 use crate::loader::Loader;
+use crate::tenant_api::TenantApi;
 use crate::{Settings, drain};
 
 const MAX_CONNECTIONS: usize = 64;
@@ -54,14 +55,24 @@ pub async fn listen(settings: &Settings) -> io::Result<TcpListener> {
 
 /// Serves until it is dropped.
 pub async fn serve(listener: TcpListener, settings: Settings) -> Infallible {
+    let forwarding = forward_to_tenant_api(settings.tenant_api.clone());
     let state =
         Arc::new(State { loader: Loader::new(settings), drains: Semaphore::new(MAX_DRAINS) });
     let when_full = WhenFull::Wait;
     let limits = Limits { connections: MAX_CONNECTIONS, when_full, drain: Duration::ZERO };
     let handle = move |stream, _, _| serve_connection(stream, state.clone());
-    tcp_server::serve(listener, limits, Default::default(), handle).await;
+    tokio::join!(forwarding, tcp_server::serve(listener, limits, Default::default(), handle));
     // Unreachable, because the shutdown token is never cancelled.
     std::future::pending().await
+}
+
+/// A pod whose runtime has taken the port still serves its function.
+async fn forward_to_tenant_api(api: Option<TenantApi>) {
+    let Some(api) = api else { return };
+    match TcpListener::bind((Ipv4Addr::LOCALHOST, fetcher_api::TENANT_API_PORT)).await {
+        Ok(listener) => api.serve(listener).await,
+        Err(error) => tracing::warn!(%error, "cannot serve {}", fetcher_api::URL_ENV),
+    }
 }
 
 async fn serve_connection(stream: TcpStream, state: Arc<State>) {

@@ -7,6 +7,7 @@ use fetcher_api::Verifier;
 use http::uri::Authority;
 
 use crate::storage::{self, Storage};
+use crate::tenant_api::TenantApi;
 
 const API_HOST_ENV: &str = "KUBERNETES_SERVICE_HOST";
 const API_PORT_ENV: &str = "KUBERNETES_SERVICE_PORT";
@@ -29,6 +30,7 @@ pub struct Settings {
     /// By default the protocol's port, on every address.
     pub(crate) listen: Option<SocketAddr>,
     pub(crate) access: Access,
+    pub(crate) tenant_api: Option<TenantApi>,
     pub(crate) runtime: SocketAddr,
     /// Holds the kernel's lists of the pod's connections, `tcp` and `tcp6`.
     pub(crate) sockets_dir: PathBuf,
@@ -87,6 +89,12 @@ impl<F: Fn(&str) -> Option<String>> Variables<F> {
             pod_uid: self.required(fetcher_api::POD_UID_ENV)?,
             listen: self.optional(LISTEN_ENV)?,
             access: self.access()?,
+            tenant_api: self.optional(fetcher_api::TENANT_API_ENV)?.map(|server| TenantApi {
+                server,
+                token_file: [fetcher_api::SERVICE_ACCOUNT_DIR, fetcher_api::TENANT_API_TOKEN_FILE]
+                    .iter()
+                    .collect(),
+            }),
             runtime: (Ipv4Addr::LOCALHOST, fetcher_api::RUNTIME_PORT).into(),
             sockets_dir: "/proc/net".into(),
             code_dir: fetcher_api::CODE_DIR.into(),

@@ -23,6 +23,10 @@ pub const ROUTE_ADMITTED: &str = "RouteAdmitted";
 pub const SCHEDULED: &str = "Scheduled";
 /// On a TimeTrigger, from its first skipped tick on. It has no bearing on `Ready`.
 pub const ON_TIME: &str = "OnTime";
+/// On a KubernetesWatchTrigger.
+pub const SUBSCRIBED: &str = "Subscribed";
+/// On a MessageQueueTrigger.
+pub const BINDING_READY: &str = "BindingReady";
 
 pub const MAX_MESSAGE_BYTES: usize = 1024;
 

@@ -7,8 +7,8 @@ use schemars::generate::SchemaSettings;
 use serde_json::{Map, Value, json};
 
 use crate::{
-    BuildStatus, EnvironmentSpec, FunctionSpec, GROUP, HttpTriggerSpec, PackageSpec, Spec,
-    TimeTriggerSpec, VERSION,
+    BuildStatus, EnvironmentSpec, FunctionSpec, GROUP, HttpTriggerSpec, MessageQueueTriggerSpec,
+    PackageSpec, Spec, TimeTriggerSpec, VERSION, WatchTriggerSpec,
 };
 
 /// Stands for a Kubernetes type, whose own schema would take hundreds of kilobytes.
@@ -201,6 +201,7 @@ fn definition(
 
 fn all() -> [Value; 8] {
     let environment = ["Environment", "string", ".spec.environment.name"];
+    let function = ["Function", "string", ".spec.functionref.name"];
     [
         crd::<EnvironmentSpec>(
             &[],
@@ -217,24 +218,32 @@ fn all() -> [Value; 8] {
             &[environment, ["Package", "string", ".spec.package.packageref.name"]],
             status_schema(),
         ),
-        crd::<TimeTriggerSpec>(
-            &[],
-            &[["Cron", "string", ".spec.cron"], ["Function", "string", ".spec.functionref.name"]],
-            status_schema(),
-        ),
+        crd::<TimeTriggerSpec>(&[], &[["Cron", "string", ".spec.cron"], function], status_schema()),
         crd::<HttpTriggerSpec>(
             &[],
             &[
                 ["Host", "string", ".spec.host"],
                 ["Path", "string", ".spec.relativeurl"],
                 ["Prefix", "string", ".spec.prefix"],
-                ["Function", "string", ".spec.functionref.name"],
+                function,
             ],
             status_schema(),
         ),
         stored_only("CanaryConfig", "canaryconfigs"),
-        stored_only("KubernetesWatchTrigger", "kuberneteswatchtriggers"),
-        stored_only("MessageQueueTrigger", "messagequeuetriggers"),
+        crd::<WatchTriggerSpec>(
+            &[],
+            &[["Type", "string", ".spec.type"], function],
+            status_schema(),
+        ),
+        crd::<MessageQueueTriggerSpec>(
+            &[],
+            &[
+                ["Type", "string", ".spec.messageQueueType"],
+                ["Topic", "string", ".spec.topic"],
+                function,
+            ],
+            status_schema(),
+        ),
     ]
 }
 

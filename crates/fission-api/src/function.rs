@@ -10,7 +10,7 @@ use crate::rules::{
     Checked, dns_label, dns_subdomain, not_negative, positive_or, require, same_namespace,
     seconds_or,
 };
-use crate::{Invalid, Reference, Spec};
+use crate::{Invalid, InvocationConfig, Reference, Spec};
 
 /// Code, the Environment it runs in, and how it scales.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -46,6 +46,7 @@ pub struct FunctionSpec {
     pub streaming: Option<Box<Streaming>>,
     /// If present, describes the function as an MCP tool.
     pub tool: Option<Box<Tool>>,
+    pub invocation: Option<Box<InvocationConfig>>,
     /// The Kubernetes pod spec of a `container` function.
     #[cfg_attr(test, schemars(with = "crate::crds::Opaque"))]
     pub podspec: Option<Box<PodSpec>>,
@@ -240,6 +241,7 @@ impl FunctionSpec {
     pub fn validate(&self, own_namespace: &str) -> Result<(), Invalid> {
         self.validate_references(own_namespace)?;
         self.validate_numbers()?;
+        self.invocation.as_deref().map_or(Ok(()), InvocationConfig::validate)?;
         let name = self.tool.as_ref().map_or("", |tool| &tool.tool_name);
         require(
             name.len() <= 64 && name.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c)),

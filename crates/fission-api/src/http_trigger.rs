@@ -39,6 +39,17 @@ pub struct HttpTriggerSpec {
     pub route_config: Option<Box<RouteConfig>>,
     /// Which other origins a browser may call from.
     pub cors_config: Option<Box<CorsConfig>>,
+    pub invocation_mode: InvocationMode,
+}
+
+/// With `async`, every call is stored and answered with 202. Default `sync`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(rename_all = "lowercase")]
+pub enum InvocationMode {
+    #[default]
+    Sync,
+    Async,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize)]
@@ -177,6 +188,10 @@ impl FunctionRef {
                 .map(|(name, weight)| (name.as_str(), u32::try_from(*weight).unwrap_or(0)))
                 .collect(),
         }
+    }
+
+    pub fn owned_targets(&self) -> Vec<(String, u32)> {
+        self.targets().into_iter().map(|(name, weight)| (name.to_owned(), weight)).collect()
     }
 
     pub(crate) fn validate(&self) -> Checked {

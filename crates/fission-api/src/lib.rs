@@ -22,28 +22,36 @@ mod http_trigger;
 mod ignored;
 mod ingress;
 mod invalid;
+mod invocation;
 pub mod labels;
 mod lenient;
+mod message_queue_trigger;
 mod object;
 mod package;
 mod rules;
 mod time_trigger;
+mod watch_trigger;
 
 pub use environment::{Builder, EnvironmentSpec, FunctionsPerContainer, Runtime};
 pub use function::{
     ExecutionStrategy, FunctionPackage, FunctionSpec, InvokeStrategy, PackageRef, StrategyType,
     Streaming, StreamingProtocol, Tool,
 };
-pub use http_trigger::{FunctionRef, FunctionRefType, HttpTriggerSpec, Method, TriggerPath};
+pub use http_trigger::{
+    FunctionRef, FunctionRefType, HttpTriggerSpec, InvocationMode, Method, TriggerPath,
+};
 pub use ignored::describe_ignored;
 pub use ingress::{CorsConfig, Gateway, IngressConfig, ParentRef, RouteConfig, RouteProvider};
 pub use invalid::Invalid;
+pub use invocation::{Destination, InvocationConfig, Retry, TopicRef};
+pub use message_queue_trigger::{MessageQueueTriggerSpec, STATESTORE, validate_topic};
 pub use model::ExecutorType;
 pub use object::{BuildStatus, Object, Reference, Spec, Status};
 pub use package::{
     Archive, ArchiveType, Checksum, Content, MAX_LITERAL_BYTES, OciArchive, PackageSpec, PullSecret,
 };
 pub use time_trigger::TimeTriggerSpec;
+pub use watch_trigger::WatchTriggerSpec;
 
 pub const GROUP: &str = "fission.io";
 pub const VERSION: &str = "v1";
@@ -55,3 +63,5 @@ pub type Package = Object<PackageSpec>;
 pub type Function = Object<FunctionSpec>;
 pub type HttpTrigger = Object<HttpTriggerSpec>;
 pub type TimeTrigger = Object<TimeTriggerSpec>;
+pub type MessageQueueTrigger = Object<MessageQueueTriggerSpec>;
+pub type WatchTrigger = Object<WatchTriggerSpec>;

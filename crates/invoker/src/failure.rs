@@ -42,6 +42,12 @@ pub enum Failure {
     StreamMaxDuration,
     ClientDisconnect,
     Panic,
+    /// An asynchronous call, in an install that has no `eventing`.
+    EventingDisabled,
+    /// The event store is down, or its disk is full.
+    EventingUnavailable,
+    /// A chain of asynchronous calls and events is too deep.
+    LoopDetected,
 }
 
 impl Failure {
@@ -70,6 +76,9 @@ impl Failure {
             Self::StreamMaxDuration => (504, Some(("timeout", "stream_max_duration"))),
             Self::ClientDisconnect => (499, Some(("router", "client_disconnect"))),
             Self::Panic => (502, None),
+            Self::EventingDisabled => (501, Some(("eventing", "eventing_disabled"))),
+            Self::EventingUnavailable => (503, Some(("eventing", "store_unavailable"))),
+            Self::LoopDetected => (508, Some(("eventing", "loop_detected"))),
         }
     }
 
@@ -87,11 +96,31 @@ impl Failure {
 
     /// Builds the complete response, which needs no further rewriting.
     pub fn response(self, request_id: Option<&RequestId>) -> Response<Body> {
-        let (content_type, text) = match self.status_and_cause().1 {
+        self.respond(self.status_and_cause().1, None, request_id)
+    }
+
+    /// Like [`Self::response`], but always in JSON, and with a sentence that names the cause.
+    pub fn response_with_message(self, message: &str, request_id: &RequestId) -> Response<Body> {
+        let reason =
+            self.status().canonical_reason().unwrap_or_default().to_lowercase().replace(' ', "_");
+        let cause = self.status_and_cause().1.unwrap_or(("router", &reason));
+        self.respond(Some(cause), Some(message), Some(request_id))
+    }
+
+    fn respond(
+        self,
+        cause: Option<(&'static str, &str)>,
+        message: Option<&str>,
+        request_id: Option<&RequestId>,
+    ) -> Response<Body> {
+        let (content_type, text) = match cause {
             Some((component, reason)) => {
                 let mut fields = json!({ "component": component, "reason": reason });
                 if let Self::OverLimit(limit) = self {
                     fields["limit"] = limit.name().into();
+                }
+                if let Some(message) = message {
+                    fields["message"] = message.into();
                 }
                 if let Some(request_id) = request_id {
                     fields["requestId"] = request_id.as_str().into();
@@ -104,10 +133,16 @@ impl Failure {
         *response.status_mut() = self.status();
         let headers = response.headers_mut();
         headers.insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
-        if let Some(component) = self.component() {
+        if let Some((component, _)) = cause {
             headers.insert(COMPONENT, HeaderValue::from_static(component));
         }
-        if matches!(self, Self::CapacityExceeded | Self::OverLimit(_) | Self::Overloaded) {
+        if matches!(
+            self,
+            Self::CapacityExceeded
+                | Self::OverLimit(_)
+                | Self::Overloaded
+                | Self::EventingUnavailable
+        ) {
             headers.insert(RETRY_AFTER, HeaderValue::from_static("1"));
         }
         add_response_headers(headers, request_id);

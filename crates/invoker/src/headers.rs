@@ -32,6 +32,10 @@ impl FunctionHeaders {
         Self(pairs.map(|(name, value)| (HeaderName::from_static(name), header_value(value.into()))))
     }
 
+    pub fn remove_from(&self, headers: &mut HeaderMap) {
+        self.0.iter().for_each(|(name, _)| drop(headers.remove(name)));
+    }
+
     pub fn insert_into(&self, headers: &mut HeaderMap) {
         for (name, value) in &self.0 {
             headers.insert(name, value.clone());
@@ -103,6 +107,7 @@ pub fn is_reserved(name: &HeaderName) -> bool {
     starts_with("x-fission-function-")
         || starts_with("x-fission-params-")
         || starts_with("x-fission-timer-")
+|| starts_with("x-fission-invocation-")
         // A function could replay a signature.
         || starts_with("x-fission-auth-")
         || name.clone().eq("x-fission-full-url".bytes())

@@ -33,6 +33,8 @@ pub enum Source<'a> {
     Direct { prefix_len: usize },
     /// A TimeTrigger.
     Timer { name: &'a str },
+    /// A call from the event store, whose path and headers are final and trusted.
+    Stored,
 }
 
 /// On whose behalf the call is made.

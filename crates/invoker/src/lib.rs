@@ -4,7 +4,7 @@
 //! HTTP route  --+                 rewrite, observe, admit,
 //! direct route -+--> Invocation --> acquire a slot, send  --> Outcome
 //! timer       --+                        |          |
-//!                            FunctionLimiter     Upstream --> function pod
+//! stored call --+            FunctionLimiter     Upstream --> function pod
 //!                               ^       |
 //!               pods, assignments       reports
 //!                               |       v
@@ -39,7 +39,9 @@ pub use invocation::{Invocation, Outcome, Principal, Source};
 pub use pipeline::{MAX_ATTEMPTS, invoke};
 pub use registry::{ControlPlane, Invoker, PROBE_TIMEOUT};
 pub use request_id::RequestId;
-pub use stages::rewrite::{UpstreamPath, request_host, response as finish_response};
+pub use stages::rewrite::{
+    UpstreamPath, request_host, request_to_store, response as finish_response,
+};
 pub use upstream::{CONNECT_TIMEOUT, tunnel::Tunnel};
 
 /// The maximum size of a request's or a response's first line and headers.

@@ -29,6 +29,11 @@ impl Fault {
         Self::new(reasons::TENANT_SUSPENDED, "the operator has suspended this tenant")
     }
 
+    pub fn missing_function(name: &str) -> Self {
+        let message = format_args!("there is no Function {name} in this namespace");
+        Self::new(reasons::FUNCTION_NOT_FOUND, message)
+    }
+
     pub fn condition<'a>(&'a self, type_: &'a str) -> DesiredCondition<'a> {
         DesiredCondition { type_, status: false, reason: self.reason, message: &self.message }
     }

@@ -9,14 +9,17 @@
 
 mod condition;
 pub mod duration;
+pub mod events;
 mod function;
 mod limit;
 mod pod;
 mod rate;
 pub mod reasons;
+mod weights;
 
 pub use condition::{DesiredCondition, Fault};
 pub use function::{ExecutorType, FunctionKey};
 pub use limit::Limit;
 pub use pod::{FunctionPod, HostedFunction, PodId};
 pub use rate::{Rate, TokenBucket};
+pub use weights::pick_weighted;

@@ -11,6 +11,8 @@ pub enum Limit {
     ParallelBuilds,
     Routes,
     StoredBytes,
+    QueuedEvents,
+    QueuedEventBytes,
 }
 
 impl Limit {
@@ -24,6 +26,8 @@ impl Limit {
             Self::ParallelBuilds => "parallelBuilds",
             Self::Routes => "routes",
             Self::StoredBytes => "storedBytes",
+            Self::QueuedEvents => "queuedEvents",
+            Self::QueuedEventBytes => "queuedEventBytes",
         }
     }
 }

@@ -50,3 +50,14 @@ pub const INVALID_INGRESS_CONFIG: &str = "InvalidIngressConfig";
 pub const CRON_REGISTERED: &str = "CronRegistered";
 pub const TICKS_SKIPPED: &str = "TicksSkipped";
 pub const INVALID_CRON: &str = "InvalidCron";
+
+pub const SUBSCRIBED: &str = "Subscribed";
+pub const WATCH_START_FAILED: &str = "WatchStartFailed";
+/// For a trigger that needs `eventing`: the install has none.
+pub const EVENTING_DISABLED: &str = "EventingDisabled";
+/// For a trigger that needs `eventing`: the store is down, or its disk is full.
+pub const STORE_UNAVAILABLE: &str = "StoreUnavailable";
+/// For a trigger that needs `eventing`: the tenant is at `queuedEvents` or `queuedEventBytes`.
+pub const QUEUE_FULL: &str = "QueueFull";
+/// For a trigger that needs `eventing`: the tenant has too many older ones of its kind.
+pub const TRIGGER_LIMIT_REACHED: &str = "TriggerLimitReached";

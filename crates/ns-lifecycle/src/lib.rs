@@ -79,4 +79,4 @@ pub use selector::{InvalidSelector, LabelSelector};
 pub use settings::{RemovalStrategy, Settings, UnknownChoice, WatchScope};
 pub use status::{PartLoad, PartState, PartStatus, TenantStatus};
 pub use subscriber::{NamespaceSubscriber, Scope, Tenant};
-pub use watch::{Cache, Change, Listener, WatchFailed, Watches, describe_error};
+pub use watch::{Cache, Change, Listener, WatchFailed, Watches, describe_error, needs_relist};

@@ -6,24 +6,27 @@ use clap::{ArgAction, Args, Parser, value_parser};
 use invoker::Invoker;
 use model::Limit;
 use prometheus_client::metrics::counter::Counter;
-use rpc::v1::routes_server::RoutesServer;
-use runtime::{OnLapse, Server, Term, settings};
+use rpc::v1::{deliveries_server::DeliveriesServer, routes_server::RoutesServer};
+use runtime::{Component, OnLapse, PeerPool, Server, Term, settings};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use workload::{Install, watch_function_pods};
 
 use crate::{
     auth,
     control_plane::ControlPlane,
+    events::{Deliveries, Events},
     executor_client::ExecutorClient,
     handler::{Handler, Port},
     ingress::{IngressController, IngressPolicy},
     routes::{HostSettings, Routes},
     server::{self, Limits},
+    tenant_api::{TenantApi, Tokens},
     timers::Timers,
 };
 
 const PUBLIC_PORT: u16 = 8888;
 const INTERNAL_PORT: u16 = 8889;
+const TENANT_API_PORT: u16 = 8891;
 
 #[derive(Parser)]
 #[command(version, about)]
@@ -54,6 +57,9 @@ pub struct RouterSettings {
     /// Whether hosts that belong to no tenant serve every tenant's triggers.
     #[arg(long, env = "FISSILE_SHARED_ROUTES", action = ArgAction::Set, default_value_t = true)]
     shared_routes: bool,
+    /// Whether the install has `eventing`, which stores asynchronous calls and fires durable timers.
+    #[arg(long, env = "FISSILE_EVENTING", action = ArgAction::Set, default_value_t = false)]
+    eventing: bool,
     #[command(flatten)]
     login: auth::LoginSettings,
     #[command(flatten)]
@@ -96,9 +102,16 @@ pub async fn run(server: Server, settings: RouterSettings) -> anyhow::Result<()>
     let (_routes, edits) = routes.subscribe(manager);
     let namespace = server.settings.pod_namespace.to_string();
     let ingress = IngressController::watch(watches, install, namespace, settings.ingress);
-    let timers = Timers::watch(watches, metrics, tenant_configs.clone(), routes.clone());
+    let timers =
+        Timers::watch(watches, metrics, tenant_configs.clone(), routes.clone(), settings.eventing);
+    let eventing =
+        settings.eventing.then(|| PeerPool::new(server.peers.clone(), Component::Eventing));
+    let (events, deliveries) = (Arc::new(Events::new(eventing)), Deliveries::new(routes.clone()));
+    let tokens = Tokens::new(server.client.clone(), server.placement.clone(), routes.clone());
     let handler = Arc::new(Handler {
         routes: routes.clone(),
+        tenant_api: TenantApi { routes: routes.clone(), events: events.clone(), tokens },
+        events,
         unmatched: server.metrics.add(
             "fissile_unmatched_calls",
             "Requests that matched no trigger.",
@@ -111,6 +124,7 @@ pub async fn run(server: Server, settings: RouterSettings) -> anyhow::Result<()>
     });
     let public = Server::listen(PUBLIC_PORT).await?;
     let internal = Server::listen(INTERNAL_PORT).await?;
+    let tenants = Server::listen(TENANT_API_PORT).await?;
 
     let serving = async {
         let stop = CancellationToken::new();
@@ -137,11 +151,18 @@ pub async fn run(server: Server, settings: RouterSettings) -> anyhow::Result<()>
             }
             let (public, internal) =
                 (listen(public, Port::Public), listen(internal, Port::Internal));
+            let tenants = listen(tenants, Port::TenantApi);
             server.election.run(&server.shutdown, OnLapse::StepDown, lead).await?;
             tokio::time::sleep(Duration::from_secs(settings.linger_seconds.into())).await;
             stop.cancel();
-            let (public, internal, ()) = tokio::join!(public, internal, timers.drain(drain));
-            Ok(public.and(internal)?)
+            let (public, internal, tenants, (), ()) = tokio::join!(
+                public,
+                internal,
+                tenants,
+                timers.drain(drain),
+                deliveries.drain(drain)
+            );
+            Ok(public.and(internal).and(tenants)?)
         };
         tokio::select! {
             // Poll `edits` first, so that hosts are assigned to tenants before the first call.
@@ -152,5 +173,7 @@ pub async fn run(server: Server, settings: RouterSettings) -> anyhow::Result<()>
         }
     };
     let grpc = tonic::service::Routes::new(RoutesServer::from_arc(routes.clone()));
-    server.serve(grpc, serving).await
+    let deliveries = DeliveriesServer::from_arc(deliveries.clone())
+        .max_decoding_message_size(rpc::MAX_EVENT_MESSAGE_BYTES);
+    server.serve(grpc.add_service(deliveries), serving).await
 }

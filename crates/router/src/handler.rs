@@ -1,4 +1,4 @@
-//! Handles requests on both ports: triggers, direct routes and the router's own paths.
+//! Handles requests on every port: triggers, direct routes, the tenant API and the router's own paths.
 //!
 //! `public` and `internal` list the checks that a request passes before it reaches the invoker.
 
@@ -29,15 +29,21 @@ use crate::{
     access_log::AccessLine,
     auth::{Login, Signatures},
     cors,
+    events::{self, Events, Refusal},
     routes::Routes,
+    tenant_api::{Answer, TenantApi},
 };
 
 const DIRECT_PREFIX: &str = "/fission-function/";
+/// Where Fission serves topics and dead letters on the internal port.
+const EVENTS_PREFIX: &str = "/v1/";
 /// The direct route of a Function in this namespace omits the namespace: `/fission-function/NAME`.
 const DEFAULT_NAMESPACE: &str = "default";
 
 pub struct Handler {
     pub routes: Arc<Routes>,
+    pub events: Arc<Events>,
+    pub tenant_api: TenantApi,
     pub unmatched: Counter,
     pub trusts_loopback: bool,
     pub logs_access: bool,
@@ -68,6 +74,10 @@ impl Caller {
         }
     }
 
+    fn explain(&self, result: Result<Response, Refusal>) -> Response {
+        result.map_or_else(|refusal| refusal.response(&self.request_id), |it| self.respond(Ok(it)))
+    }
+
     fn invocation<'a>(
         &'a self,
         function: &'a invoker::Function,
@@ -83,6 +93,7 @@ impl Caller {
 pub enum Port {
     Public,
     Internal,
+    TenantApi,
 }
 
 async fn handle(
@@ -96,6 +107,7 @@ async fn handle(
     let response = match port {
         Port::Public => public(&handler, &caller, request).await,
         Port::Internal => Box::pin(internal(&handler, &caller, request)).await,
+        Port::TenantApi => Box::pin(tenant_api(&handler, &caller, request)).await,
     };
     line.iter_mut().for_each(|line| line.status = response.status());
     response
@@ -131,7 +143,22 @@ async fn internal(handler: &Handler, caller: &Caller, request: Request) -> Respo
             Err(failure) => return caller.respond(Err(failure)),
         }
     }
+    if head.uri.path().starts_with(EVENTS_PREFIX) {
+        return caller
+            .explain(handler.tenant_api.handle_signed(Request::from_parts(head, body)).await);
+    }
     handler.direct(caller, head, body).await
+}
+
+async fn tenant_api(handler: &Handler, caller: &Caller, request: Request) -> Response {
+    match handler.tenant_api.handle(caller.ip, request).await {
+        Ok(Answer::Call { function, prefix_len, request }) => {
+            let call = caller.invocation(&function, Source::Direct { prefix_len }, request);
+            handler.call(caller, call, false).await
+        }
+        Ok(Answer::Response(response)) => caller.respond(Ok(response)),
+        Err(refusal) => refusal.response(&caller.request_id),
+    }
 }
 
 impl Handler {
@@ -168,6 +195,18 @@ impl Handler {
         caller.respond(Err(failure))
     }
 
+    /// Calls the function, or stores the call if the route or the caller asks for that.
+    async fn call(&self, caller: &Caller, call: Invocation<'_>, is_async: bool) -> Response {
+        match events::is_async(call.request.headers()).map(|asked| asked || is_async) {
+            Ok(false) => invoke(call).await.into_response(&caller.request_id),
+            Ok(true) => match self.routes.tenant_id(&call.function.config.key.namespace) {
+                Some(tenant) => caller.explain(Box::pin(self.events.enqueue(tenant, call)).await),
+                None => caller.respond(Err(Failure::NotFound)),
+            },
+            Err(refusal) => refusal.response(&caller.request_id),
+        }
+    }
+
     async fn trigger(&self, caller: &Caller, head: Parts, body: Body) -> Response {
         let path = head.uri.path();
         let found = match self.routes.table.lookup(request_host(&head), &head.method, path) {
@@ -191,7 +230,7 @@ impl Handler {
             params: found.params,
         };
         let call = caller.invocation(function, source, Request::from_parts(head, body));
-        let mut response = invoke(call).await.into_response(&caller.request_id);
+        let mut response = self.call(caller, call, target.is_async).await;
         if let Some((cors, origin)) = cors {
             cors.set_response_headers(origin, response.headers_mut());
         }
@@ -211,7 +250,7 @@ impl Handler {
             Source::Direct { prefix_len },
             Request::from_parts(head, body),
         );
-        let mut response = invoke(call).await.into_response(&caller.request_id);
+        let mut response = self.call(caller, call, false).await;
         cors::remove_headers(response.headers_mut());
         invoker::vary_by_origin(response.headers_mut());
         response

@@ -8,6 +8,9 @@
 //!                    pods, limits --control_plane-+  +--executor_client--> the leading executor
 //! ```
 //!
+//! `tenant_api` serves tenants on a port of its own. `events` passes asynchronous calls to
+//! `eventing`, and makes its deliveries.
+//!
 //! Every replica serves all tenants. The leader also fires timers, writes the conditions of
 //! triggers, and reconciles their Ingresses and HTTPRoutes (`ingress`). `app` wires it all.
 
@@ -18,12 +21,14 @@
 mod access_log;
 pub mod app;
 mod auth;
-mod config_edits;
+mod body;
 mod control_plane;
 mod cors;
+mod events;
 mod executor_client;
 mod handler;
 mod ingress;
 mod routes;
 mod server;
+mod tenant_api;
 mod timers;

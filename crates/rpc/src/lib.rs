@@ -5,7 +5,10 @@
 //! proto/fissile/v1/*.proto --build.rs--> v1 <--pack / unpack--> slots::{Report, Assignment}
 //! ```
 
+mod http_request;
 mod slot_messages;
+
+pub use http_request::MAX_EVENT_MESSAGE_BYTES;
 
 pub mod v1 {
     tonic::include_proto!("fissile.v1");

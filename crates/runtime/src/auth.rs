@@ -40,6 +40,8 @@ fn permission_for(path: &str) -> Option<Permission> {
         // grpcurl needs reflection for a health check, and it reveals only what is in `proto/`.
         _ if path.starts_with("/grpc.reflection.") => return None,
         _ if path.starts_with("/fissile.v1.Slots/") => ("create", "slots"),
+        _ if path.starts_with("/fissile.v1.Events/") => ("create", "events"),
+        _ if path.starts_with("/fissile.v1.Deliveries/") => ("create", "deliveries"),
         "/fissile.v1.Status/ListTenants" => ("list", "tenants"),
         "/fissile.v1.Status/WatchTenants" => ("watch", "tenants"),
         _ => ("get", "tenants"),
@@ -65,6 +67,11 @@ pub async fn review_token(
         let for_us = status.audiences?.iter().any(|granted| granted == audience);
         status.user.filter(|_| for_us && status.authenticated == Some(true))
     }))
+}
+
+/// The namespace and the name of a user that is a service account.
+pub fn service_account(user: &UserInfo) -> Option<(&str, &str)> {
+    user.username.as_ref()?.strip_prefix("system:serviceaccount:")?.split_once(':')
 }
 
 impl<E> From<kube::Error> for ReviewError<E> {

@@ -26,7 +26,7 @@ pub(crate) const PORT: u16 = 9090;
 pub(crate) const PING_INTERVAL: Duration = Duration::from_secs(3);
 /// Far more than the routers and the other replicas open.
 const MAX_CONNECTIONS: usize = 1024;
-const MAX_STREAMS_PER_CONNECTION: u32 = 64;
+pub(crate) const MAX_STREAMS_PER_CONNECTION: u32 = 64;
 
 pub(crate) async fn serve(
     listener: TcpListener,

@@ -29,16 +29,18 @@ const MAX_MISSED_INTERVALS: u32 = 4;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Component {
     Buildermgr,
+    Eventing,
     Executor,
     Router,
 }
 
 impl Component {
-    const ALL: [Self; 3] = [Self::Buildermgr, Self::Executor, Self::Router];
+    const ALL: [Self; 4] = [Self::Buildermgr, Self::Eventing, Self::Executor, Self::Router];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Buildermgr => "buildermgr",
+            Self::Eventing => "eventing",
             Self::Executor => "executor",
             Self::Router => "router",
         }

@@ -9,6 +9,7 @@ use k8s_openapi::api::{
     rbac::v1::{RoleBinding, RoleRef, Subject},
 };
 use kube::{Client, ResourceExt};
+use model::events::{CLIENT_ACCOUNT, INSTALL_NAMESPACE_ANNOTATION, VIEWER_ACCOUNT};
 use ns_lifecycle::{
     NamespaceManager, NamespaceSubscriber, Placement, Scope, Subscription, Watches,
 };
@@ -36,6 +37,8 @@ pub struct Accounts {
     name: &'static str,
     home: for<'a> fn(&'a Placement, &'a str) -> &'a str,
     grants: Vec<RoleGrant>,
+    /// The install's namespace, if tenants also get the accounts of the tenant API.
+    tenant_api: Option<String>,
     install: Install,
     placement: Arc<Placement>,
 }
@@ -62,8 +65,15 @@ impl Accounts {
             name,
             home,
             grants,
+            tenant_api: None,
             install,
         }
+    }
+
+    /// Also gives each tenant the accounts whose tokens its people show to the tenant API. They have
+    /// no rights in Kubernetes.
+    pub fn with_tenant_api(self, install_namespace: &str) -> Self {
+        Self { tenant_api: Some(install_namespace.to_owned()), ..self }
     }
 
     pub fn subscribe(&self, manager: &NamespaceManager, client: &Client) -> Subscription {
@@ -74,16 +84,23 @@ impl Accounts {
         subscription
     }
 
-    fn account(&self, tenant: &str) -> ServiceAccount {
-        ServiceAccount {
-            metadata: self.install.metadata(
-                self.name,
-                (self.home)(&self.placement, tenant),
-                self.name,
-            ),
+    fn accounts(&self, tenant: &str) -> Vec<ServiceAccount> {
+        let account = |namespace, name| ServiceAccount {
+            metadata: self.install.metadata(self.name, namespace, name),
             automount_service_account_token: Some(false),
             ..ServiceAccount::default()
+        };
+        let mut accounts = vec![account((self.home)(&self.placement, tenant), self.name)];
+        if let Some(install_namespace) = &self.tenant_api {
+            accounts.extend([CLIENT_ACCOUNT, VIEWER_ACCOUNT].map(|name| {
+                let mut account = account(tenant, name);
+                account
+                    .annotations_mut()
+                    .insert(INSTALL_NAMESPACE_ANNOTATION.to_owned(), install_namespace.clone());
+                account
+            }));
         }
+        accounts
     }
 
     fn binding(&self, tenant: &str, grant: &RoleGrant) -> RoleBinding {
@@ -115,11 +132,11 @@ impl AccountsSubscriber {
     async fn reconcile(
         &self,
         scope: &Scope,
-        account: Option<ServiceAccount>,
+        accounts: Vec<ServiceAccount>,
         bindings: Vec<RoleBinding>,
     ) -> anyhow::Result<()> {
         let (accounts, bindings) = join(
-            self.reconcile_kind(scope, &self.accounts.accounts, Vec::from_iter(account)),
+            self.reconcile_kind(scope, &self.accounts.accounts, accounts),
             self.reconcile_kind(scope, &self.accounts.bindings, bindings),
         )
         .await;
@@ -159,10 +176,10 @@ impl NamespaceSubscriber for AccountsSubscriber {
         let (accounts, tenant) = (&self.accounts, scope.namespace());
         let bindings =
             accounts.grants.iter().map(|grant| accounts.binding(tenant, grant)).collect();
-        self.reconcile(scope, Some(accounts.account(tenant)), bindings).await
+        self.reconcile(scope, accounts.accounts(tenant), bindings).await
     }
 
     async fn remove(&self, scope: &Scope) -> anyhow::Result<()> {
-        self.reconcile(scope, None, Vec::new()).await
+        self.reconcile(scope, Vec::new(), Vec::new()).await
     }
 }

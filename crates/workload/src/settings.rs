@@ -84,6 +84,7 @@ impl FetcherArguments {
             pull_policy: self.fetcher_image_pull_policy,
             resources,
             storage: format!("storagesvc.{home}"),
+            tenant_api: format!("{}.{home}", model::events::TENANT_API),
         }
     }
 }

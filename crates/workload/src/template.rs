@@ -38,6 +38,8 @@ pub struct FetcherSettings {
     pub resources: ResourceRequirements,
     /// The host of the install's storagesvc.
     pub storage: String,
+    /// The host of the install's tenant API.
+    pub tenant_api: String,
     pub pull_secrets: Vec<String>,
     /// The variables for a proxy and a private CA.
     pub outbound: Vec<EnvVar>,
@@ -136,6 +138,10 @@ impl Templates {
                 container_port: fetcher_api::RUNTIME_PORT.into(),
                 ..Default::default()
             }]),
+            env: Some(vec![variable(
+                fetcher_api::URL_ENV,
+                &format!("http://127.0.0.1:{}", fetcher_api::TENANT_API_PORT),
+            )]),
             resources: environment.resources.as_deref().cloned(),
             volume_mounts: Some(
                 shared_mounts().into_iter().chain([mount("podinfo", "/etc/podinfo")]).collect(),
@@ -153,6 +159,7 @@ impl Templates {
         fetcher.lifecycle = Some(drain);
         fetcher.env.get_or_insert_default().extend([
             variable(fetcher_api::PUBLIC_KEY_ENV, &self.public_key),
+            variable(fetcher_api::TENANT_API_ENV, &self.fetcher.tenant_api),
             EnvVar {
                 name: fetcher_api::POD_UID_ENV.to_owned(),
                 value_from: Some(EnvVarSource {
@@ -172,7 +179,17 @@ impl Templates {
         let grace = environment.termination_grace_period();
         let mut pod = PodSpec {
             containers: vec![runtime, fetcher],
-            volumes: Some(volumes.chain([pod_info_volume(), token_volume()]).collect()),
+            volumes: Some(
+                volumes
+                    .chain([
+                        pod_info_volume(),
+                        token_volume(&[(
+                            fetcher_api::TENANT_API_TOKEN_FILE,
+                            model::events::AUDIENCE,
+                        )]),
+                    ])
+                    .collect(),
+            ),
             service_account_name: Some(FETCHER_ACCOUNT.to_owned()),
             image_pull_secrets: pull_secret(&environment.image_pull_secret),
             termination_grace_period_seconds: Some(seconds(if grace.is_zero() {
@@ -284,13 +301,15 @@ pub fn empty_volume(name: &str) -> Volume {
 }
 
 /// What a fetcher needs to call the API server and storagesvc. No other container may mount it.
-pub fn token_volume() -> Volume {
+/// `more` has the file and the audience of each further token.
+pub fn token_volume(more: &[(&str, &str)]) -> Volume {
     let token = ServiceAccountTokenProjection { path: "token".to_owned(), ..Default::default() };
-    let storage_token = ServiceAccountTokenProjection {
-        path: fetcher_api::STORAGE_TOKEN_FILE.to_owned(),
-        audience: Some(fetcher_api::STORAGE_AUDIENCE.to_owned()),
+    let storage = [(fetcher_api::STORAGE_TOKEN_FILE, fetcher_api::STORAGE_AUDIENCE)];
+    let others = storage.iter().chain(more).map(|(path, audience)| ServiceAccountTokenProjection {
+        path: (*path).to_owned(),
+        audience: Some((*audience).to_owned()),
         expiration_seconds: None,
-    };
+    });
     let authority = ConfigMapProjection {
         name: "kube-root-ca.crt".to_owned(),
         items: Some(vec![KeyToPath {
@@ -300,11 +319,12 @@ pub fn token_volume() -> Volume {
         }]),
         ..Default::default()
     };
-    let sources = vec![
-        VolumeProjection { service_account_token: Some(token), ..Default::default() },
-        VolumeProjection { service_account_token: Some(storage_token), ..Default::default() },
-        VolumeProjection { config_map: Some(authority), ..Default::default() },
-    ];
+    let sources = [token]
+        .into_iter()
+        .chain(others)
+        .map(|token| VolumeProjection { service_account_token: Some(token), ..Default::default() })
+        .chain([VolumeProjection { config_map: Some(authority), ..Default::default() }])
+        .collect();
     let projected = ProjectedVolumeSource { sources: Some(sources), ..Default::default() };
     Volume { name: TOKEN_VOLUME.to_owned(), projected: Some(projected), ..Volume::default() }
 }

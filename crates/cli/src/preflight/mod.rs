@@ -20,8 +20,7 @@ use crate::{
     output::{self, Format, Table},
 };
 
-const UNSUPPORTED_KINDS: [&str; 3] =
-    ["MessageQueueTrigger", "KubernetesWatchTrigger", "CanaryConfig"];
+const UNSUPPORTED_KINDS: [&str; 1] = ["CanaryConfig"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -148,6 +147,8 @@ pub async fn run(cluster: &Cluster, format: Format) -> anyhow::Result<Outcome> {
     report.read::<fission_api::FunctionSpec>(cluster).await?;
     report.read_triggers(cluster).await?;
     report.read::<fission_api::TimeTriggerSpec>(cluster).await?;
+    report.read::<fission_api::MessageQueueTriggerSpec>(cluster).await?;
+    report.read::<fission_api::WatchTriggerSpec>(cluster).await?;
     for kind in UNSUPPORTED_KINDS {
         report.read_unsupported(cluster, kind).await?;
     }

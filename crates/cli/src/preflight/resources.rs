@@ -1,8 +1,8 @@
 //! Checks one resource against the rules that Fissile's servers apply to it. No I/O.
 
 use fission_api::{
-    EnvironmentSpec, FunctionSpec, HttpTriggerSpec, Object, PackageSpec, Spec, TimeTriggerSpec,
-    describe_ignored,
+    EnvironmentSpec, FunctionSpec, HttpTriggerSpec, MessageQueueTriggerSpec, Object, PackageSpec,
+    Spec, TimeTriggerSpec, WatchTriggerSpec, describe_ignored,
 };
 use kube::ResourceExt;
 use route_table::Rule;
@@ -75,6 +75,25 @@ impl Preflight for HttpTriggerSpec {
                 "its Ingress or HTTPRoute gets a new name, and only allowed annotations and TLS Secrets",
             ),
             (has_no_weight, "a weight of 0 gets no calls"),
+        ]))
+    }
+}
+
+impl Preflight for MessageQueueTriggerSpec {
+    fn check(&self, _: &str, _: &str) -> anyhow::Result<Vec<String>> {
+        self.validate().map_err(|fault| anyhow::anyhow!(fault.message))?;
+        Ok(vec![
+            "it needs eventing, and events that Fission has queued are not taken over".to_owned(),
+        ])
+    }
+}
+
+impl Preflight for WatchTriggerSpec {
+    fn check(&self, namespace: &str, _: &str) -> anyhow::Result<Vec<String>> {
+        self.validate(namespace)?;
+        Ok(applicable([
+            (true, "it needs eventing, retries failed calls, and replays nothing after a restart"),
+            (!self.label_selector.is_empty(), "its labelselector is applied"),
         ]))
     }
 }

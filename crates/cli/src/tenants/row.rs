@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::StoredBytes;
 
-const COMPONENTS: [&str; 3] = ["executor", "router", "buildermgr"];
+const COMPONENTS: [&str; 4] = ["executor", "router", "buildermgr", "eventing"];
 /// The worst comes first.
 const PHASES: [(Phase, &str); 8] = [
     (Phase::Failed, "Failed"),
@@ -39,11 +39,20 @@ pub struct Row {
 }
 
 impl Row {
-    pub const HEADING: [&str; 8] =
-        ["TENANT", "EXECUTOR", "ROUTER", "BUILDERMGR", "FUNCTIONS", "PODS", "LIMITS", "LAST ERROR"];
+    pub const HEADING: [&str; 9] = [
+        "TENANT",
+        "EXECUTOR",
+        "ROUTER",
+        "BUILDERMGR",
+        "EVENTING",
+        "FUNCTIONS",
+        "PODS",
+        "LIMITS",
+        "LAST ERROR",
+    ];
 
     /// Enough for any phase, and for most names and limits.
-    pub const WIDTHS: [usize; 8] = [20, 13, 13, 13, 0, 0, 30, 0];
+    pub const WIDTHS: [usize; 9] = [20, 13, 13, 13, 13, 0, 0, 30, 0];
 
     pub fn of(Tenant { namespace, replicas }: Tenant, stored: &StoredBytes) -> Self {
         let mut usage =
@@ -69,14 +78,17 @@ impl Row {
         }
     }
 
-    pub fn cells(&self) -> [String; 8] {
-        let [executor, router, buildermgr] = COMPONENTS.map(|name| self.phases[name].to_owned());
+    pub fn cells(&self) -> [String; 9] {
+        let [executor, router, buildermgr, eventing] =
+            COMPONENTS.map(|name| self.phases[name].to_owned());
         let count = |name| self.usage.get(name).map_or("-".to_owned(), |it| it.used.to_string());
         let limits = self.usage.iter().filter_map(|(name, Usage { used, limit })| {
             let mark = if self.limits_reached.contains(name) { "(reached)" } else { "" };
             let limit = limit.filter(|_| *used > 0 || !mark.is_empty())?;
             Some(format!("{name}={used}/{limit}{mark}"))
         });
+        let dead = self.usage.get("deadLetters").filter(|it| it.used > 0);
+        let limits = limits.chain(dead.map(|it| format!("deadLetters={}", it.used)));
         let rates = self.limits_reached.iter().filter(|name| !self.usage.contains_key(*name));
         let limits = limits.chain(rates.map(|name| format!("{name}(reached)")));
         let limits: Vec<_> =
@@ -84,7 +96,17 @@ impl Row {
         let [limits, error] = [limits.join(","), self.last_error.clone()]
             .map(|text| if text.is_empty() { "-".to_owned() } else { text });
         let name = self.namespace.clone();
-        [name, executor, router, buildermgr, count("functions"), count("pods"), limits, error]
+        [
+            name,
+            executor,
+            router,
+            buildermgr,
+            eventing,
+            count("functions"),
+            count("pods"),
+            limits,
+            error,
+        ]
     }
 }
 
@@ -92,7 +114,7 @@ impl Row {
 fn phase_of(component: &str, replicas: &[Replica]) -> &'static str {
     let mut own: Vec<_> = replicas.iter().filter(|one| one.component == component).collect();
     if own.is_empty() {
-        return "Down";
+        return if component == "eventing" { "Off" } else { "Down" };
     }
     if component != "router" {
         let has_leader = own.iter().any(|replica| replica.role() == Role::Leader);
@@ -131,8 +153,17 @@ mod tests {
             },
         ];
         let row = Row::of(Tenant { namespace: "a".into(), replicas }, &StoredBytes::default());
-        let expected =
-            ["a", "Active", "Failed", "Down", "-", "5", "pods=5/5(reached)", "router: routes: no"];
+        let expected = [
+            "a",
+            "Active",
+            "Failed",
+            "Down",
+            "Off",
+            "-",
+            "5",
+            "pods=5/5(reached)",
+            "router: routes: no",
+        ];
         assert_eq!(row.cells(), expected);
     }
 }

@@ -70,6 +70,15 @@ pub fn follow(facts: &Facts) -> Vec<Link> {
             verdicts.push(("environment", environment(facts, spec)));
         }
         verdicts.push(("pods", pods(facts)));
+        verdicts.extend(facts.missing_destinations.iter().map(|name| {
+            (
+                "destination",
+                broken(
+                    reasons::FUNCTION_NOT_FOUND,
+                    format_args!("spec.invocation names Function {name}, which does not exist"),
+                ),
+            )
+        }));
         verdicts.extend(extra_rows(facts));
     }
     let link = |(link, verdict)| {
@@ -159,14 +168,27 @@ fn triggers(facts: &Facts) -> Verdict {
         facts.triggers.iter().map(|one| (format!("HTTPTrigger {}", one.name_any()), &one.status));
     let timers =
         facts.timers.iter().map(|one| (format!("TimeTrigger {}", one.name_any()), &one.status));
-    let all: Vec<_> = http.chain(timers).collect();
+    let readers = facts
+        .topic_readers
+        .iter()
+        .map(|one| (format!("MessageQueueTrigger {}", one.name_any()), &one.status));
+    let watches = facts
+        .watches
+        .iter()
+        .map(|one| (format!("KubernetesWatchTrigger {}", one.name_any()), &one.status));
+    let all: Vec<_> = http.chain(timers).chain(readers).chain(watches).collect();
     let belongs_to_another_link = |ready: &Condition| {
         ready.reason == reasons::TENANT_SUSPENDED
             || (ready.reason == reasons::FUNCTION_NOT_FOUND && facts.function.is_none())
     };
     for (name, status) in &all {
         if status.conditions.is_empty() {
-            return broken("NotSeen", format_args!("no router has looked at {name}"));
+            let server = match name.split(' ').next() {
+                Some("HTTPTrigger") => "no router",
+                Some("TimeTrigger") => "neither a router nor eventing",
+                _ => "eventing is off or down, so nothing",
+            };
+            return broken("NotSeen", format_args!("{server} has looked at {name}"));
         }
         let late = status.condition(ON_TIME).filter(|on_time| on_time.status != "True");
         if let Some(ready) =
@@ -175,9 +197,12 @@ fn triggers(facts: &Facts) -> Verdict {
             return broken(&ready.reason, format_args!("{name}: {}", ready.message));
         }
     }
-    match all.into_iter().map(|(name, _)| name).collect::<Vec<_>>().join(", ") {
+    let senders = facts.senders.iter().map(|name| format!("a destination of Function {name}"));
+    match all.into_iter().map(|(name, _)| name).chain(senders).collect::<Vec<_>>().join(", ") {
         none if none.is_empty() && facts.function.is_none() => Verdict::Ok("none names it".into()),
-        none if none.is_empty() => broken("NoTrigger", "no trigger leads to it"),
+        none if none.is_empty() => {
+            broken("NoTrigger", "no trigger leads to it, so only the tenant API can call it")
+        }
         names => Verdict::Ok(names),
     }
 }

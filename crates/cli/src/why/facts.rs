@@ -3,12 +3,15 @@
 use std::fmt::Debug;
 
 use anyhow::{Context, ensure};
-use fission_api::{Environment, Function, HttpTrigger, Package, Reference, TimeTrigger, labels};
+use fission_api::{
+    Environment, Function, HttpTrigger, MessageQueueTrigger, Package, Reference, TimeTrigger,
+    WatchTrigger, labels,
+};
 use k8s_openapi::{
     NamespaceResourceScope,
     api::core::v1::{ConfigMap, Namespace, Pod, Secret},
 };
-use kube::{Api, Resource};
+use kube::{Api, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 
 use crate::cluster::{Cluster, list, status_of, with_timeout};
@@ -23,6 +26,12 @@ pub struct Facts {
     /// The triggers that target the function.
     pub triggers: Vec<HttpTrigger>,
     pub timers: Vec<TimeTrigger>,
+    pub topic_readers: Vec<MessageQueueTrigger>,
+    pub watches: Vec<WatchTrigger>,
+    /// The Functions whose `onSuccess` or `onFailure` names it.
+    pub senders: Vec<String>,
+    /// The Functions that its own `onSuccess` or `onFailure` names, and that do not exist.
+    pub missing_destinations: Vec<String>,
     pub package: Option<Package>,
     pub environment: Option<Environment>,
     /// The kind and name of each Secret and ConfigMap that is known to be missing.
@@ -79,6 +88,20 @@ impl<K> Kind for K where
 {
 }
 
+/// Nothing, if the list is forbidden or the kind is not installed.
+async fn list_if_any<K: Kind>(cluster: &Cluster) -> anyhow::Result<Vec<K>> {
+    match list(&K::api(cluster), "").await {
+        Err(error) if matches!(status_of(&error), Some(403 | 404)) => Ok(Vec::new()),
+        other => other,
+    }
+}
+
+fn destinations(function: &Function) -> impl Iterator<Item = &str> {
+    let config = function.spec.iter().flat_map(|spec| &spec.invocation);
+    let destinations = config.flat_map(|config| config.on_success.iter().chain(&config.on_failure));
+    destinations.filter_map(|destination| Some(&*destination.function.as_ref()?.name))
+}
+
 impl Facts {
     pub async fn gather(cluster: &Cluster, name: &str) -> anyhow::Result<Self> {
         ensure!(is_name(name), "{name:?} is not the name of a Function");
@@ -90,7 +113,9 @@ impl Facts {
             triggers: triggers.context("cannot list HTTPTriggers")?,
             namespace: if_allowed(with_timeout(namespaces.get_opt(tenant)).await)?,
             function: Function::find(cluster, name).await?,
-            timers: if_allowed(list(&TimeTrigger::api(cluster), "").await)?.unwrap_or_default(),
+            timers: list_if_any(cluster).await?,
+            topic_readers: list_if_any(cluster).await?,
+            watches: list_if_any(cluster).await?,
             pods: if_allowed(
                 list(&Pod::api(cluster), &format!("{}={name}", labels::FUNCTION_NAME)).await,
             )?,
@@ -105,6 +130,25 @@ impl Facts {
         facts
             .timers
             .retain(|one| one.spec.as_ref().is_ok_and(|it| targets_function(&it.function_ref)));
+        facts
+            .topic_readers
+            .retain(|one| one.spec.as_ref().is_ok_and(|it| targets_function(&it.function_ref)));
+        facts
+            .watches
+            .retain(|one| one.spec.as_ref().is_ok_and(|it| targets_function(&it.function_ref)));
+        let functions: Vec<Function> = list_if_any(cluster).await?;
+        let senders = functions.iter().filter(|one| destinations(one).any(|it| it == name));
+        facts.senders = senders.map(ResourceExt::name_any).collect();
+        let is_missing = |name: &&str| {
+            !functions.is_empty() && functions.iter().all(|one| one.name_any() != *name)
+        };
+        facts.missing_destinations = facts
+            .function
+            .iter()
+            .flat_map(destinations)
+            .filter(is_missing)
+            .map(str::to_owned)
+            .collect();
         if let Some(Ok(spec)) = facts.function.as_ref().map(|function| &function.spec) {
             facts.package = Package::find(cluster, spec.package_name()).await?;
             facts.environment = Environment::find(cluster, &spec.environment.name).await?;

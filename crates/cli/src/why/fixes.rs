@@ -39,6 +39,15 @@ pub fn of(reason: &str, facts: &Facts) -> String {
                 "delete other triggers. For the limit `routes`, {operator} raise it; for the budget of regexes, use a plain {{name}} or a prefix."
             )
         }
+        "QueueFull" => format!(
+            "look for dead letters with `kubectl fissile dlq list -n {tenant}`, make the functions faster, or {operator} raise the limit"
+        ),
+        "EventingDisabled" => format!("{operator} set the Helm value eventing.enabled=true"),
+        "StoreUnavailable" => format!("if this lasts, {operator} look at eventing's log"),
+        "TriggerLimitReached" => "delete other triggers of this kind".to_owned(),
+        "WatchStartFailed" => {
+            format!("if this lasts, {operator} check eventing's rights in {tenant}")
+        }
         "NoTrigger" => format!(
             "fission route create -n {tenant} --name {name} --function {name} --url /{name}"
         ),

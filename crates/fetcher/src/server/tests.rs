@@ -104,6 +104,7 @@ impl Pod {
                 account_dir: self.path(""),
                 storage: None,
             },
+            tenant_api: None,
             runtime: self.runtime_address,
             sockets_dir: self.path(""),
             code_dir: self.path("userfunc"),

@@ -26,6 +26,7 @@ pub fn request(call: &mut Invocation<'_>) {
         Source::Timer { name } => {
             (UpstreamPath::After(0), vec![(TIMER_NAME, name.as_bytes().into())])
         }
+        Source::Stored => return complete_stored(call),
     };
     let peer = match call.principal {
         Principal::Client(address) => address,
@@ -42,6 +43,25 @@ pub fn request(call: &mut Invocation<'_>) {
     let (mut head, body) = std::mem::take(&mut call.request).into_parts();
     rewrite_request(&mut head, rewrite);
     call.request = Request::from_parts(head, body);
+}
+
+/// The request as the function would get it now, without the headers that a later
+/// [`Source::Stored`] call adds.
+pub fn request_to_store(mut call: Invocation<'_>) -> Request<Body> {
+    request(&mut call);
+    let headers = call.request.headers_mut();
+    call.function.headers.remove_from(headers);
+    headers.remove(HOST);
+    call.request
+}
+
+fn complete_stored(call: &mut Invocation<'_>) {
+    let target = call.request.uri().to_string();
+    let headers = call.request.headers_mut();
+    call.function.headers.insert_into(headers);
+    headers.insert(REQUEST_ID, call.request_id.header_value());
+    headers.entry(FULL_URL).or_insert_with(|| header_value(target.into()));
+    headers.entry(FORWARDED_FOR).or_insert(HeaderValue::from_static("127.0.0.1"));
 }
 
 /// Removes the hop-by-hop headers, and adds the headers that every response has.

@@ -31,6 +31,7 @@ pub use cache::{Cache, WatchFailed};
 pub use index::Change;
 #[cfg(test)]
 pub(crate) use index::Index;
+pub use reflector::needs_relist;
 pub use store::Listener;
 
 /// Creates [`Cache`]s, and tracks the health of their watches.

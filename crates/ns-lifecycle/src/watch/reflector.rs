@@ -74,11 +74,16 @@ impl From<Elapsed> for WatchError {
     }
 }
 
+/// Whether a watch failed because the server no longer has its version, or does not have it yet,
+/// as after a restore.
+pub fn needs_relist(error: &kube::Error) -> bool {
+    matches!(error, kube::Error::Api(status)
+        if status.code == 410 || status.message.contains("Too large resource version"))
+}
+
 impl WatchError {
-    /// The server no longer has our version, or does not have it yet, as after a restore.
     fn needs_relist(&self) -> bool {
-        matches!(self, Self::Kube(kube::Error::Api(status))
-            if status.code == 410 || status.message.contains("Too large resource version"))
+        matches!(self, Self::Kube(error) if needs_relist(error))
     }
 }
 

@@ -78,7 +78,7 @@ impl Login {
     }
 
     pub async fn log_in(&self, body: Body) -> Result<Response, Failure> {
-        let body = super::read_body(body, MAX_LOGIN_BYTES, |_| Ok(())).await?;
+        let body = crate::body::read(body, MAX_LOGIN_BYTES, |_| Ok(())).await?;
         let given: Value = serde_json::from_slice(&body).or(Err(Failure::BadRequest))?;
         let given = json!([given["username"], given["password"]]).to_string();
         hmac::verify(&self.key, given.as_bytes(), self.credentials.as_ref())

@@ -47,7 +47,7 @@ impl Signatures {
         let signature = Signature::of(head, now).ok_or(Failure::Unauthorized)?;
         let mut memory = self.buffers.reserve(peer);
         let grow = |bytes| memory.grow(bytes).then_some(()).ok_or(Failure::Overloaded);
-        let bytes = super::read_body(body, MAX_BODY_BYTES, grow).await?;
+        let bytes = crate::body::read(body, MAX_BODY_BYTES, grow).await?;
         // Hash in chunks, so that a large body does not block the other calls on this thread.
         let mut hash = digest::Context::new(&digest::SHA256);
         for chunk in bytes.chunks(16 * 1024) {

@@ -13,11 +13,13 @@ use std::{
 use async_trait::async_trait;
 use dashmap::DashMap;
 use invoker::{Function, FunctionConfig, Invoker};
+use model::pick_weighted;
 use ns_lifecycle::{
     Cache, NamespaceManager, NamespaceSubscriber, Scope, Subscription, Tenant, Watches,
 };
 use parking_lot::Mutex;
 use route_table::{Hosts, RegexBudget, Rule, Table};
+use rpc::v1::TenantId;
 use runtime::metrics::{gauge, label};
 use runtime::{
     Metrics, Usage,
@@ -26,7 +28,7 @@ use runtime::{
 use tokio::{task::block_in_place, time::sleep};
 
 use self::{resources::Trigger, tenant::TenantRoutes};
-use crate::{config_edits, control_plane::ControlPlane, cors::Cors};
+use crate::{control_plane::ControlPlane, cors::Cors};
 
 /// An update of more objects than this runs in `block_in_place`, because it would otherwise delay
 /// the calls on the same thread.
@@ -43,6 +45,7 @@ pub struct Target {
     functions: Vec<(Arc<Function>, u32)>,
     pub rule: Arc<Rule>,
     pub keep_prefix: bool,
+    pub is_async: bool,
     pub cors: Option<Arc<Cors>>,
 }
 
@@ -54,18 +57,9 @@ impl Target {
     fn is_same(&self, other: &Self) -> bool {
         let identify = |(function, weight): &(Arc<Function>, u32)| (Arc::as_ptr(function), *weight);
         (&self.rule, self.keep_prefix, &self.cors) == (&other.rule, other.keep_prefix, &other.cors)
+            && self.is_async == other.is_async
             && self.functions.iter().map(identify).eq(other.functions.iter().map(identify))
     }
-}
-
-/// Picks at random, by weight. A choice whose weight is 0 is never picked.
-pub fn pick_weighted<T>(choices: &[(T, u32)]) -> Option<&T> {
-    let total: u64 = choices.iter().map(|(_, weight)| u64::from(*weight)).sum();
-    let mut left = fastrand::u64(..total.max(1));
-    let drawn = choices
-        .iter()
-        .find(|(_, weight)| left.checked_sub((*weight).into()).map(|rest| left = rest).is_none());
-    drawn.map(|(choice, _)| choice)
 }
 
 type OnApplied = Box<dyn Fn(&str) + Send + Sync>;
@@ -137,7 +131,7 @@ impl Routes {
         subscription.depend_on(&self.triggers);
         subscription.depend_on(&self.functions);
         let (this, manager, resync) = (self.clone(), manager.clone(), subscription.resyncer());
-        let edits = config_edits::follow(&self.tenant_configs, move |before, after| {
+        let edits = self.tenant_configs.follow(move |before, after| {
             let hosts = this.hosts(after);
             let hosts_changed = hosts != *this.table.hosts();
             if hosts_changed {
@@ -187,6 +181,11 @@ impl Routes {
         self.tenants.get(namespace)?.functions.get(name).cloned()
     }
 
+    /// `None` unless this router serves the tenant.
+    pub fn tenant_id(&self, name: &str) -> Option<TenantId> {
+        Some(TenantId { uid: self.tenants.get(name)?.uid.to_string(), name: name.to_owned() })
+    }
+
     fn applied(&self, tenant: &str) -> Arc<TenantRoutes> {
         self.tenants.get(tenant).map(|applied| applied.clone()).unwrap_or_default()
     }
@@ -201,7 +200,7 @@ impl Routes {
 
     fn apply(
         &self,
-        tenant: &Arc<str>,
+        Tenant { name: tenant, uid }: &Tenant,
         functions: Vec<Arc<FunctionConfig>>,
         triggers: Vec<Arc<Trigger>>,
         regexes: RegexBudget,
@@ -211,8 +210,9 @@ impl Routes {
             .into_iter()
             .map(|function| (function.key.name.clone(), self.register(function, &before)));
         let tenant_configs = &self.tenant_configs;
-        let applied =
+        let mut applied =
             before.next(functions.collect(), triggers, regexes, tenant_configs.of(tenant).routes);
+        applied.uid = uid.clone();
         let others = self.table.set_tenant(tenant, applied.routes());
         if applied.is_over_limit != before.is_over_limit {
             tenant_configs.set_limit_reached(tenant, Limit::Routes, applied.is_over_limit);
@@ -251,7 +251,7 @@ impl NamespaceSubscriber for Routes {
         let throttle = (began.elapsed() * THROTTLE_FACTOR).min(MAX_THROTTLE);
         let objects = before.triggers.len().max(functions.len()).max(triggers.len());
         self.with_table_lock(objects, || {
-            self.apply(tenant, functions, triggers, regexes.unwrap_or_default())
+            self.apply(scope.tenant(), functions, triggers, regexes.unwrap_or_default())
         })
         .await;
         if has_regexes {
@@ -266,7 +266,7 @@ impl NamespaceSubscriber for Routes {
     }
 
     fn forget(&self, tenant: &Tenant) {
-        self.apply(&tenant.name, Vec::new(), Vec::new(), RegexBudget::default());
+        self.apply(tenant, Vec::new(), Vec::new(), RegexBudget::default());
         self.tenants.remove(&tenant.name);
     }
 }

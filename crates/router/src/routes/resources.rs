@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use fission_api::{Function, FunctionSpec, HttpTrigger, conditions::reasons};
+use fission_api::{Function, FunctionSpec, HttpTrigger, InvocationMode, conditions::reasons};
 use invoker::{CallTimeout, FunctionConfig, limiter::FunctionLimits};
 use route_table::Rule;
 use runtime::{Fault, Stored};
@@ -20,6 +20,7 @@ pub struct TriggerRule {
     /// tenants.
     pub rule: Arc<Rule>,
     pub keep_prefix: bool,
+    pub is_async: bool,
     /// The name and weight of each target Function.
     pub functions: Vec<(String, u32)>,
     pub cors: Option<Arc<Cors>>,
@@ -33,12 +34,12 @@ pub fn trigger(trigger: HttpTrigger) -> Trigger {
         spec.validate(namespace)?;
         let rule = Rule::uncompiled(&spec)
             .map_err(|error| Fault::new(reasons::INVALID_ROUTE_TEMPLATE, error))?;
-        let functions =
-            spec.function_ref.targets().into_iter().map(|(name, weight)| (name.to_owned(), weight));
+
         Ok(TriggerRule {
             rule: Arc::new(rule),
             keep_prefix: spec.keep_prefix,
-            functions: functions.collect(),
+            is_async: spec.invocation_mode == InvocationMode::Async,
+            functions: spec.function_ref.owned_targets(),
             cors: Cors::of(&spec)?.map(Arc::new),
             ingress: IngressRequest::of(&spec).map(Box::new),
         })

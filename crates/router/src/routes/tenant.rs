@@ -21,6 +21,8 @@ pub type Resolved = Result<Arc<Target>, Fault>;
 /// What the table holds for one tenant.
 #[derive(Default)]
 pub struct TenantRoutes {
+    /// The namespace's UID.
+    pub uid: Arc<str>,
     pub functions: Functions,
     /// Sorted by name.
     pub triggers: Vec<(Arc<Trigger>, Resolved)>,
@@ -67,7 +69,13 @@ impl TenantRoutes {
             self.target(&trigger.name, spec, &regexes, &functions)
         };
         let triggers = triggers.iter().map(|trigger| (trigger.clone(), target(trigger))).collect();
-        Self { functions, triggers, is_over_limit: first_refused.is_some(), regexes }
+        Self {
+            functions,
+            triggers,
+            is_over_limit: first_refused.is_some(),
+            regexes,
+            uid: self.uid.clone(),
+        }
     }
 
     pub fn routes(&self) -> Vec<Route<Target>> {
@@ -96,15 +104,19 @@ impl TenantRoutes {
             Refusal::OverBudget => Fault::new(ROUTE_LIMIT_REACHED, refusal),
         })?;
         let function = |(function, weight): &(String, u32)| {
-            let function = all.get(function.as_str()).ok_or_else(|| {
-                let message = format_args!("there is no Function {function} in this namespace");
-                Fault::new(reasons::FUNCTION_NOT_FOUND, message)
-            })?;
+            let function =
+                all.get(function.as_str()).ok_or_else(|| Fault::missing_function(function))?;
             Ok((function.clone(), *weight))
         };
         let functions = spec.functions.iter().map(function).collect::<Result<_, Fault>>()?;
         let cors = spec.cors.clone();
-        let target = Target { functions, rule, keep_prefix: spec.keep_prefix, cors };
+        let target = Target {
+            functions,
+            rule,
+            keep_prefix: spec.keep_prefix,
+            is_async: spec.is_async,
+            cors,
+        };
         let place = self.triggers.binary_search_by(|(trigger, _)| (*trigger.name).cmp(name));
         let before = place.ok().and_then(|place| self.triggers.get(place)?.1.as_ref().ok());
         Ok(before

@@ -1,6 +1,5 @@
 //! The leader's subscriber `timers`, which fires TimeTriggers.
 
-mod cron;
 mod queue;
 mod skips;
 mod timer;
@@ -28,7 +27,7 @@ use runtime::{Fault, Metrics, tenant_config::TenantConfigs};
 use tokio::{sync::Notify, time::timeout};
 use tokio_util::task::TaskTracker;
 
-use crate::{config_edits, routes::Routes};
+use crate::routes::Routes;
 use queue::TimerQueue;
 use skips::SkippedTicks;
 use timer::Timer;
@@ -45,6 +44,8 @@ pub struct Timers {
     timers: Cache<Timer>,
     routes: Arc<Routes>,
     tenant_configs: TenantConfigs,
+    /// Whether the install has `eventing`, which then fires the durable timers.
+    has_eventing: bool,
     /// The calls in flight, which go on when this router loses leadership.
     calls: TaskTracker,
     permits: FairQueue,
@@ -67,12 +68,14 @@ impl Timers {
         metrics: &Metrics,
         tenant_configs: TenantConfigs,
         routes: Arc<Routes>,
+        has_eventing: bool,
     ) -> Arc<Self> {
         let help = "Scheduled runs (ticks) of TimeTriggers, by outcome.";
         Arc::new(Self {
             timers: watches.watch(None, timer::timer),
             routes,
             tenant_configs,
+            has_eventing,
             permits: FairQueue::new(CALL_LIMITS),
             calls: TaskTracker::new(),
             ticks: metrics.add("fissile_timer_ticks", help, Family::default()),
@@ -97,12 +100,7 @@ impl Timers {
         let subscription = manager.subscribe("timers", timer_loop.clone());
         subscription.depend_on(&self.timers);
         subscription.depend_on(&self.routes.functions);
-        let (manager, resync) = (manager.clone(), subscription.resyncer());
-        let edits = config_edits::follow(&self.tenant_configs, move |before, after| {
-            let suspension_changed =
-                |name: &&Arc<str>| before.of(name).suspended != after.of(name).suspended;
-            manager.names().iter().filter(suspension_changed).for_each(|name| resync(name));
-        });
+        let edits = self.tenant_configs.follow_suspensions(manager, &subscription);
         let ticks = timer_loop.run(subscription.resyncer());
         (subscription, async { tokio::join!(ticks, edits).0 })
     }
@@ -146,8 +144,7 @@ impl Timers {
         let mut names = timer.spec.as_ref().ok()?.functions.iter().map(|(name, _)| name);
         let name =
             names.find(|name| self.routes.functions.get(&timer.namespace, name).is_none())?;
-        let message = format_args!("there is no Function {name} in this namespace");
-        Some(Fault::new(reasons::FUNCTION_NOT_FOUND, message))
+        Some(Fault::missing_function(name))
     }
 }
 
@@ -207,7 +204,11 @@ impl NamespaceSubscriber for TimerLoop {
             shared.timers.open(scope, tenant),
             shared.routes.functions.open(scope, tenant)
         )?;
-        let timers = shared.timers.list(tenant);
+        let (durable, timers): (Vec<_>, Vec<_>) = shared
+            .timers
+            .list(tenant)
+            .into_iter()
+            .partition(|timer| timer.spec.as_ref().is_ok_and(|spec| spec.is_durable));
         let suspension = shared.tenant_configs.of(tenant).suspended.then(Fault::suspension);
         self.schedule(tenant, if suspension.is_some() { &[] } else { &timers });
         for timer in timers {
@@ -220,6 +221,14 @@ impl NamespaceSubscriber for TimerLoop {
                 fault.map_or(scheduled, |fault| fault.condition(type_))
             });
             let wanted: Vec<_> = wanted.into_iter().chain(self.on_time(&timer)).collect();
+            timer.set_conditions::<TimeTriggerSpec>(&self.client, &wanted).await?;
+        }
+        for timer in durable.iter().filter(|_| !shared.has_eventing) {
+            let fault = Fault::new(
+                reasons::EVENTING_DISABLED,
+                "a durable timer needs eventing, which this install does not have",
+            );
+            let wanted = [SCHEDULED, READY].map(|type_| fault.condition(type_));
             timer.set_conditions::<TimeTriggerSpec>(&self.client, &wanted).await?;
         }
         Ok(())

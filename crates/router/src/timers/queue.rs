@@ -6,8 +6,7 @@ use std::{
 };
 
 use jiff::Timestamp;
-
-use super::cron::Cron;
+use time_trigger::Cron;
 
 type Name = Arc<str>;
 

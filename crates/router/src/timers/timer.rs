@@ -1,41 +1,20 @@
 //! One TimeTrigger, and the call that it makes.
 
 use axum::extract::Request;
-use fission_api::{Invalid, TimeTrigger, conditions::reasons};
+use fission_api::TimeTrigger;
 use futures::StreamExt;
-use http::{Method, StatusCode, header::CONTENT_LENGTH, uri::PathAndQuery};
+use http::{StatusCode, header::CONTENT_LENGTH};
 use invoker::{Failure, Invocation, Outcome, Principal, RequestId, Source, invoke};
-use runtime::{Fault, Stored};
+use model::pick_weighted;
+use runtime::Stored;
+use time_trigger::TimerSpec;
 
-use super::cron::Cron;
-use crate::routes::{Routes, pick_weighted};
-
-#[derive(Debug, PartialEq)]
-pub struct TimerSpec {
-    pub cron: Cron,
-    /// The name and weight of each target Function.
-    pub functions: Vec<(String, u32)>,
-    method: Method,
-    target: PathAndQuery,
-}
+use crate::routes::Routes;
 
 pub type Timer = Stored<TimerSpec>;
 
 pub fn timer(trigger: TimeTrigger) -> Timer {
-    Stored::of(trigger, |spec, _, metadata| {
-        let created = metadata.creation_timestamp.as_ref().map(|time| time.0).unwrap_or_default();
-        let cron = Cron::parse(&spec.cron, created)
-            .map_err(|cause| Fault::new(reasons::INVALID_CRON, Invalid::new("spec.cron", cause)))?;
-        spec.validate()?;
-        let functions = spec.function_ref.targets().into_iter();
-        let method = spec.method().to_ascii_uppercase();
-        Ok(TimerSpec {
-            cron,
-            functions: functions.map(|(name, weight)| (name.to_owned(), weight)).collect(),
-            method: method.parse().map_err(|error| Invalid::new("spec.method", error))?,
-            target: spec.path().parse().map_err(|error| Invalid::new("spec.subpath", error))?,
-        })
-    })
+    Stored::of(trigger, |spec, _, metadata| TimerSpec::of(&spec, metadata))
 }
 
 /// Calls the function and reads the whole response, since hanging up might stop the function's

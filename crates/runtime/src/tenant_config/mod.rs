@@ -22,7 +22,7 @@ use std::{
 use arc_swap::ArcSwap;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::Api;
-use ns_lifecycle::{Cache, Watches};
+use ns_lifecycle::{Cache, NamespaceManager, Subscription, Watches};
 use tokio::sync::{Notify, watch};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
@@ -112,6 +112,35 @@ impl TenantConfigs {
     /// Signals when any tenant's settings may have changed.
     pub fn changes(&self) -> watch::Receiver<()> {
         self.shared.changes.subscribe()
+    }
+
+    /// Calls `on_edit` with the old and new settings after each edit. The future never resolves.
+    pub fn follow<F: FnMut(&TenantConfigSnapshot, &TenantConfigSnapshot)>(
+        &self,
+        mut on_edit: F,
+    ) -> impl Future<Output = ()> + use<F> {
+        let (this, mut changes, mut snapshot) = (self.clone(), self.changes(), self.snapshot());
+        async move {
+            // `this` holds the sender, so this cannot fail.
+            while changes.changed().await.is_ok() {
+                let before = std::mem::replace(&mut snapshot, this.snapshot());
+                on_edit(&before, &snapshot);
+            }
+        }
+    }
+
+    /// Resyncs each tenant that is suspended or resumed. The future never resolves.
+    pub fn follow_suspensions(
+        &self,
+        manager: &NamespaceManager,
+        subscription: &Subscription,
+    ) -> impl Future<Output = ()> + use<> {
+        let (manager, resync) = (manager.clone(), subscription.resyncer());
+        self.follow(move |before, after| {
+            let has_changed =
+                |name: &&Arc<str>| before.of(name).suspended != after.of(name).suspended;
+            manager.names().iter().filter(has_changed).for_each(|name| resync(name));
+        })
     }
 
     /// Records whether a tenant is at a limit, for gRPC status. Pass `false` when the tenant

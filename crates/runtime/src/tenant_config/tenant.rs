@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::values;
 
 const FIELDS: &str = "callsInFlight, queuedCalls, pods, startsPerSecond, parallelBuilds, routes, \
-                      storedBytes, sleepAfter, suspended and hosts";
+                      storedBytes, queuedEvents, queuedEventBytes, sleepAfter, suspended and hosts";
 
 /// What the operator allows a tenant. `None` is no limit.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -22,6 +22,9 @@ pub struct TenantConfig {
     pub parallel_builds: Option<u32>,
     pub routes: Option<u32>,
     pub stored_bytes: Option<u64>,
+    /// Asynchronous calls that have not ended, and dead letters.
+    pub queued_events: Option<u32>,
+    pub queued_event_bytes: Option<u64>,
     /// How long a pool may be unused before it sleeps. `None` is never.
     pub sleep_after: Option<Duration>,
     pub suspended: bool,
@@ -39,6 +42,8 @@ impl Default for TenantConfig {
             parallel_builds: Some(4),
             routes: Some(5000),
             stored_bytes: Some(2 << 30),
+            queued_events: Some(100_000),
+            queued_event_bytes: Some(256 << 20),
             sleep_after: Some(Duration::from_secs(30 * 60)),
             suspended: false,
             hosts: Vec::new(),
@@ -57,6 +62,8 @@ impl TenantConfig {
             Limit::ParallelBuilds => self.parallel_builds.map(u64::from),
             Limit::Routes => self.routes.map(u64::from),
             Limit::StoredBytes => self.stored_bytes,
+            Limit::QueuedEvents => self.queued_events.map(u64::from),
+            Limit::QueuedEventBytes => self.queued_event_bytes,
         }
     }
 
@@ -71,6 +78,8 @@ impl TenantConfig {
                 Setting::ParallelBuilds(max) => self.parallel_builds = max,
                 Setting::Routes(max) => self.routes = max,
                 Setting::StoredBytes(max) => self.stored_bytes = max,
+                Setting::QueuedEvents(max) => self.queued_events = max,
+                Setting::QueuedEventBytes(max) => self.queued_event_bytes = max,
                 Setting::SleepAfter(time) => self.sleep_after = time,
                 Setting::Suspended(suspended) => self.suspended = suspended,
                 Setting::Hosts(hosts) => self.hosts = hosts,
@@ -89,6 +98,8 @@ enum Setting {
     ParallelBuilds(Option<u32>),
     Routes(Option<u32>),
     StoredBytes(Option<u64>),
+    QueuedEvents(Option<u32>),
+    QueuedEventBytes(Option<u64>),
     SleepAfter(Option<Duration>),
     Suspended(bool),
     Hosts(Vec<String>),
@@ -122,6 +133,8 @@ impl Overrides {
                 "parallelBuilds" => values::count(value).map(Setting::ParallelBuilds),
                 "routes" => values::count(value).map(Setting::Routes),
                 "storedBytes" => values::bytes(value).map(Setting::StoredBytes),
+                "queuedEvents" => values::count(value).map(Setting::QueuedEvents),
+                "queuedEventBytes" => values::bytes(value).map(Setting::QueuedEventBytes),
                 "sleepAfter" => values::duration(value).map(Setting::SleepAfter),
                 "suspended" => values::switch(value).map(Setting::Suspended),
                 "hosts" => values::hosts(value).map(Setting::Hosts),

@@ -22,6 +22,7 @@ fn config(text: &str) -> TenantConfig {
 fn values_are_read_as_people_type_them() {
     let typed = "\u{feff}# ours\r\ncallsInFlight: '10'\r\nqueuedCalls: 0\r\npods: off\r\n\
                  parallelBuilds: \"Off\"\r\nroutes: 1e+06\r\nstoredBytes: 1.5Gi  # for now\r\n\
+                 queuedEvents: 7\r\nqueuedEventBytes: 1Mi\r\n\
                  startsPerSecond: 0.5\r\nsleepAfter: 1h30m\r\nsuspended: yes\r\nhosts:\r\n- B.Test.\r\n- a.test, b.test\r\n";
     let expected = TenantConfig {
         calls_in_flight: Some(10),
@@ -31,6 +32,8 @@ fn values_are_read_as_people_type_them() {
         parallel_builds: None,
         routes: Some(1_000_000),
         stored_bytes: Some(3 << 29),
+        queued_events: Some(7),
+        queued_event_bytes: Some(1 << 20),
         sleep_after: Some(Duration::from_secs(5400)),
         suspended: true,
         hosts: vec!["a.test".into(), "b.test".into()],

@@ -42,14 +42,13 @@ impl Tokens {
             ApiError::Unauthorized("the token is not valid for the audience `storagesvc`");
         let user = runtime::review_token(&self.client, token, SERVICE).await?;
         let user = user.ok_or(ReviewError::Denied(invalid))?;
-        let caller = self.caller_named(&user.username.unwrap_or_default());
+        let caller = runtime::service_account(&user).and_then(|account| self.caller_of(account));
         caller.ok_or(ReviewError::Denied(ApiError::Forbidden(
             "only the accounts fission-fetcher and fission-builder may use a token here",
         )))
     }
 
-    fn caller_named(&self, user: &str) -> Option<Caller> {
-        let (namespace, account) = user.strip_prefix("system:serviceaccount:")?.split_once(':')?;
+    fn caller_of(&self, (namespace, account): (&str, &str)) -> Option<Caller> {
         let tenant = self.placement.tenant_of(namespace).parse().ok()?;
         match account {
             FETCHER_ACCOUNT => Some(Caller::Fetcher(tenant)),

@@ -20,6 +20,8 @@ pub enum Readiness {
 pub fn evaluate(is_tenant: bool, uid: &str, views: &[PeerView]) -> Readiness {
     let counts = |view: &&PeerView| match view.peer.component {
         Component::Router => view.peer.ready,
+        // Synchronous calls do not need it.
+        Component::Eventing => false,
         Component::Executor | Component::Buildermgr => view.replica.role() == Role::Leader,
     };
     let counted: Vec<_> = views.iter().filter(counts).collect();

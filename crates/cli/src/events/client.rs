@@ -1,0 +1,98 @@
+//! The tenant API, reached through the API server's proxy with a short-lived token.
+
+use anyhow::{Context, anyhow, bail};
+use http::{Request, Response, request::Builder};
+use http_body_util::{BodyExt, Limited};
+use k8s_openapi::api::core::v1::ServiceAccount;
+use kube::{Api, Client, ResourceExt, client::Body};
+use model::events::{
+    AUDIENCE, CLIENT_ACCOUNT, INSTALL_NAMESPACE_ANNOTATION, TENANT_API, TOKEN, VIEWER_ACCOUNT,
+};
+use ns_lifecycle::NamespaceName;
+use serde_json::Value;
+
+use crate::cluster::{Cluster, status_of, with_timeout};
+
+/// A stored request, in base64, is the largest answer.
+const MAX_JSON_BYTES: usize = 32 << 20;
+
+pub struct TenantApi {
+    client: Client,
+    base: String,
+    token: String,
+}
+
+impl TenantApi {
+    pub async fn to_edit(cluster: &Cluster) -> anyhow::Result<Self> {
+        Self::connect(cluster, CLIENT_ACCOUNT, "fissile-tenant-edit").await
+    }
+
+    pub async fn to_view(cluster: &Cluster) -> anyhow::Result<Self> {
+        Self::connect(cluster, VIEWER_ACCOUNT, "fissile-tenant-view").await
+    }
+
+    async fn connect(cluster: &Cluster, account: &str, role: &str) -> anyhow::Result<Self> {
+        let namespace = cluster.namespace();
+        let explain = |error: anyhow::Error| match status_of(&error) {
+            Some(403) => {
+                error.context(format!("this takes the role {role} in namespace {namespace}"))
+            }
+            Some(404) => anyhow!("namespace {namespace} is not a tenant of Fissile, or not yet"),
+            _ => error,
+        };
+        let accounts = Api::<ServiceAccount>::namespaced(cluster.client.clone(), namespace);
+        let found = with_timeout(accounts.get(account)).await.map_err(explain)?;
+        let install = found.annotations().get(INSTALL_NAMESPACE_ANNOTATION);
+        let install: NamespaceName = install
+            .with_context(|| format!("Fissile did not make the account {account}"))?
+            .parse()?;
+        Ok(Self {
+            client: cluster.client.clone(),
+            base: format!("/api/v1/namespaces/{install}/services/{TENANT_API}:http/proxy"),
+            token: cluster.token(namespace, account, AUDIENCE).await.map_err(explain)?,
+        })
+    }
+
+    /// Fails unless the answer is a function's own, or a success of the tenant API.
+    pub async fn send(
+        &self,
+        request: Builder,
+        target: &str,
+        body: Vec<u8>,
+    ) -> anyhow::Result<Response<Body>> {
+        let request = request.uri(format!("{}{target}", self.base)).header(TOKEN, &self.token);
+        let response = self.client.send(request.body(body.into())?).await?;
+        let (status, has) = (response.status(), |name| response.headers().contains_key(name));
+        if has("x-fission-request-id") && !has("x-fission-component") {
+            return Ok(response);
+        }
+        let error = read_json(response).await.unwrap_or_default();
+        match ["message", "reason"].iter().find_map(|field| error[field].as_str()) {
+            Some(cause) => bail!("{status}: {cause}"),
+            None => bail!("the tenant API gave {status}"),
+        }
+    }
+
+    pub async fn get(&self, target: &str) -> anyhow::Result<Value> {
+        read_json(self.send(Request::builder(), target, Vec::new()).await?).await
+    }
+
+    pub async fn post(&self, target: &str, body: &Value) -> anyhow::Result<Value> {
+        read_json(
+            self.send(Request::builder().method("POST"), target, body.to_string().into()).await?,
+        )
+        .await
+    }
+}
+
+pub async fn read_json(response: Response<Body>) -> anyhow::Result<Value> {
+    let body = Limited::new(response.into_body(), MAX_JSON_BYTES).collect().await;
+    Ok(serde_json::from_slice(&body.map_err(anyhow::Error::from_boxed)?.to_bytes())?)
+}
+
+/// Makes a name one segment of a path.
+pub fn segment(name: &str) -> String {
+    const KEPT: &percent_encoding::AsciiSet =
+        &percent_encoding::NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
+    percent_encoding::utf8_percent_encode(name, KEPT).to_string()
+}

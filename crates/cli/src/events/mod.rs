@@ -1,0 +1,170 @@
+//! `invoke` and `publish`. They, `invocation` and `dlq` need rights in one namespace only.
+
+mod client;
+pub mod dlq;
+pub mod invocation;
+
+use std::io::{self, IsTerminal, Read, Write};
+
+use anyhow::{Context, ensure};
+use http::{HeaderName, HeaderValue, Method, Request, header::CONTENT_TYPE, request::Builder};
+use http_body_util::BodyExt;
+use model::events::{DEDUP_KEY, DELAY, INVOKE_MODE};
+use serde_json::{Value, json};
+
+use self::client::{TenantApi, read_json, segment};
+use crate::{
+    Outcome,
+    cluster::Cluster,
+    output::{self, Format},
+};
+
+#[derive(clap::Args)]
+struct Content {
+    /// The body. `@FILE` reads a file, and `@-` standard input.
+    #[arg(short, long, default_value = "", hide_default_value = true, allow_hyphen_values = true)]
+    data: String,
+    /// A header, as `Name: value`. A body that is JSON is `application/json` by default.
+    #[arg(short = 'H', long = "header", value_name = "HEADER", value_parser = parse_header)]
+    headers: Vec<(HeaderName, HeaderValue)>,
+}
+
+#[derive(clap::Args)]
+pub struct InvokeArgs {
+    /// The Function's name. It needs no trigger.
+    function: String,
+    #[command(flatten)]
+    content: Content,
+    /// The HTTP method.
+    #[arg(short = 'X', long, default_value = "POST", value_parser = |text: &str| text.to_ascii_uppercase().parse::<Method>())]
+    method: Method,
+    /// The path and query that the function sees.
+    #[arg(long, default_value = "/")]
+    path: String,
+    /// Store the call and print its id, instead of waiting for the function.
+    #[arg(long = "async")]
+    is_async: bool,
+    /// Run the call no sooner than this, such as 90s or 1h30m.
+    #[arg(long, requires = "is_async")]
+    delay: Option<String>,
+    /// While a call with this key is pending, store nothing, and print that call's id.
+    #[arg(long, requires = "is_async", value_name = "KEY")]
+    dedup_key: Option<String>,
+}
+
+#[derive(clap::Args)]
+pub struct PublishArgs {
+    /// The topic's name.
+    topic: String,
+    #[command(flatten)]
+    content: Content,
+}
+
+fn parse_header(text: &str) -> anyhow::Result<(HeaderName, HeaderValue)> {
+    let (name, value) = text.split_once(':').context("write it as `Name: value`")?;
+    Ok((name.trim().parse()?, value.trim().parse()?))
+}
+
+impl Content {
+    fn into_request(self, method: Method) -> anyhow::Result<(Builder, Vec<u8>)> {
+        let mut body = Vec::new();
+        match self.data.strip_prefix('@') {
+            Some("-") => {
+                _ = io::stdin().read_to_end(&mut body).context("cannot read standard input")?
+            }
+            Some(file) => {
+                body = std::fs::read(file).with_context(|| format!("cannot read {file}"))?
+            }
+            None => body = self.data.into(),
+        }
+        let has_type = self.headers.iter().any(|(name, _)| name == CONTENT_TYPE);
+        let mut request = Request::builder().method(method);
+        if !has_type && serde_json::from_slice::<serde::de::IgnoredAny>(&body).is_ok() {
+            request = request.header(CONTENT_TYPE, "application/json");
+        }
+        Ok((
+            self.headers.into_iter().fold(request, |it, (name, value)| it.header(name, value)),
+            body,
+        ))
+    }
+}
+
+pub async fn invoke(
+    cluster: &Cluster,
+    args: InvokeArgs,
+    format: Format,
+) -> anyhow::Result<Outcome> {
+    let (mut request, body) = args.content.into_request(args.method)?;
+    let mode = args.is_async.then(|| "async".to_owned());
+    for (name, value) in [(INVOKE_MODE, mode), (DELAY, args.delay), (DEDUP_KEY, args.dedup_key)] {
+        request = value.into_iter().fold(request, |request, value| request.header(name, value));
+    }
+    let path = args.path.strip_prefix('/').unwrap_or(&args.path);
+    ensure!(format!("/{path}").parse::<http::Uri>().is_ok(), "--path must be escaped as in a URL");
+    let target = format!("/functions/{}/{path}", segment(&args.function));
+    let response = TenantApi::to_edit(cluster).await?.send(request, &target, body).await?;
+    if args.is_async {
+        let accepted = read_json(response).await?;
+        return print(&accepted, output::text(&accepted["invocationId"]), format);
+    }
+    let (status, mut body) = (response.status(), response.into_body());
+    if format == Format::Json {
+        let body = body.collect().await?.to_bytes();
+        output::print_json(
+            &json!({ "status": status.as_u16(), "body": String::from_utf8_lossy(&body) }),
+        )?;
+    } else {
+        let (mut stdout, mut ends_line) = (io::stdout(), true);
+        while let Some(frame) = body.frame().await {
+            let Ok(chunk) = frame.context("the response broke off")?.into_data() else { continue };
+            match stdout.is_terminal() {
+                true => stdout.write_all(
+                    output::printable_lines(&String::from_utf8_lossy(&chunk)).as_bytes(),
+                )?,
+                false => stdout.write_all(&chunk)?,
+            }
+            stdout.flush()?;
+            ends_line = chunk.ends_with(b"\n");
+        }
+        if stdout.is_terminal() && !ends_line {
+            output::print("")?;
+        }
+    }
+    if status.as_u16() < 400 {
+        return Ok(Outcome::Success);
+    }
+    eprintln!("The function answered {status}.");
+    Ok(Outcome::Fault)
+}
+
+pub async fn publish(
+    cluster: &Cluster,
+    args: PublishArgs,
+    format: Format,
+) -> anyhow::Result<Outcome> {
+    fission_api::validate_topic("topic", &args.topic)?;
+    let (request, body) = args.content.into_request(Method::POST)?;
+    let api = TenantApi::to_edit(cluster).await?;
+    let accepted =
+        read_json(api.send(request, &format!("/topics/{}", args.topic), body).await?).await?;
+    let ids: Vec<_> = output::items(&accepted["invocationIds"]).iter().map(output::text).collect();
+    if ids.is_empty() {
+        eprintln!(
+            "No MessageQueueTrigger reads the topic {}, so the event was not kept.",
+            args.topic
+        );
+        if format == Format::Json {
+            output::print_json(&accepted)?;
+        }
+        return Ok(Outcome::Fault);
+    }
+    print(&accepted, &ids.join("\n"), format)
+}
+
+fn print(answer: &Value, summary: &str, format: Format) -> anyhow::Result<Outcome> {
+    match format {
+        Format::Json => output::print_json(answer)?,
+        Format::Table => output::print(summary)?,
+    }
+    Ok(Outcome::Success)
+}

@@ -1,0 +1,57 @@
+use super::*;
+
+/// Waits until the store before it has let go of the folder.
+async fn reopen(backend: Sqlite) -> Fixture {
+    let store = Fixture::on(backend);
+    eventually(async || store.census().await.is_ok()).await;
+    store
+}
+
+#[tokio::test]
+async fn a_full_disk_refuses_new_calls_and_delivers_those_that_it_has() {
+    let folder = TempDir::new().unwrap();
+    Fixture::on(Sqlite::new(folder.path())).add(call("x")).await;
+    let mut full = Sqlite::new(folder.path());
+    full.reserved_bytes = u64::MAX;
+    let store = reopen(full).await;
+    assert_eq!(store.enqueue(&tenant("a"), call("y"), UNLIMITED).await, Err(Error::DiskFull));
+    assert!(!store.census().await.unwrap().1);
+    assert_eq!(store.succeed("f").await, ["x"]);
+}
+
+#[tokio::test]
+async fn a_second_process_waits_for_the_first() {
+    let folder = TempDir::new().unwrap();
+    let first = Fixture::on(Sqlite::new(folder.path()));
+    first.add(call("x")).await;
+    let error = Fixture::on(Sqlite::new(folder.path())).census().await.unwrap_err();
+    assert!(error.to_string().contains("another process"), "{error}");
+}
+
+#[tokio::test]
+async fn a_backup_of_a_running_store_is_restored_at_the_next_start() {
+    let folder = TempDir::new().unwrap();
+    let (files, store) = (Sqlite::new(folder.path()), Fixture::on(Sqlite::new(folder.path())));
+    store.add(call("before")).await;
+    let mut backup = Vec::new();
+    files.back_up(&mut backup).unwrap();
+    store.add(call("after")).await;
+
+    for broken in [&[][..], b"text", &backup[..backup.len() / 2]] {
+        let error = files.restore(broken).unwrap_err().to_string();
+        assert!(error.contains("backup"), "{error}");
+    }
+    files.restore(&backup[..]).unwrap();
+    drop(store);
+    assert_eq!(reopen(files).await.succeed("f").await, ["before"]);
+}
+
+#[tokio::test]
+async fn a_store_of_a_later_release_is_left_alone() {
+    let folder = TempDir::new().unwrap();
+    let mut connection = Sqlite::new(folder.path()).connect().await.unwrap();
+    schema::set_meta(&mut *connection, "version", "999").await.unwrap();
+    drop(connection);
+    let error = Fixture::on(Sqlite::new(folder.path())).census().await.unwrap_err();
+    assert!(error.to_string().contains("format 999 is from a later release"), "{error}");
+}

@@ -1,0 +1,134 @@
+//! The tenant API, and the part of it that Fission serves on the internal port.
+
+mod tokens;
+
+use std::{net::IpAddr, sync::Arc};
+
+use axum::{extract::Request, response::Response};
+use http::Method;
+use invoker::{Failure, Function};
+use rpc::v1::TenantId;
+
+use self::tokens::Right;
+use crate::{
+    events::{Events, Parameters, Refusal},
+    routes::Routes,
+};
+pub use tokens::Tokens;
+
+const FUNCTIONS: &str = "/functions/";
+
+pub struct TenantApi {
+    pub routes: Arc<Routes>,
+    pub events: Arc<Events>,
+    pub tokens: Tokens,
+}
+
+pub enum Answer {
+    /// The caller may call this function, which the first `prefix_len` bytes of the path name.
+    Call {
+        function: Arc<Function>,
+        prefix_len: usize,
+        request: Request,
+    },
+    Response(Response),
+}
+
+enum Operation {
+    Publish(String),
+    Look(String),
+    List,
+    Redrive,
+    Purge,
+}
+
+impl Operation {
+    fn of_path(path: &str) -> Option<Self> {
+        let named = |prefix| path.strip_prefix(prefix).map(str::to_owned);
+        match path {
+            "/dead-letters" => Some(Self::List),
+            "/dead-letters/redrive" => Some(Self::Redrive),
+            "/dead-letters/purge" => Some(Self::Purge),
+            _ => named("/topics/").map(Self::Publish).or(named("/invocations/").map(Self::Look)),
+        }
+    }
+
+    fn of_fissions_path(path: &str, query: &Parameters) -> Option<Self> {
+        Some(match path {
+            "/v1/eventing/topic/publish" => Self::Publish(query.topic.clone()),
+            "/v1/async/dlq/show" => Self::Look(query.id.clone()),
+            "/v1/async/dlq/list" => Self::List,
+            "/v1/async/dlq/redrive" => Self::Redrive,
+            "/v1/async/dlq/purge" => Self::Purge,
+            _ => return None,
+        })
+    }
+
+    fn right(&self) -> Right {
+        match self {
+            Self::Publish(_) => Right::Call,
+            Self::Look(_) | Self::List => Right::Read,
+            Self::Redrive | Self::Purge => Right::Manage,
+        }
+    }
+}
+
+impl TenantApi {
+    pub async fn handle(&self, peer: IpAddr, mut request: Request) -> Result<Answer, Refusal> {
+        let account = self.tokens.take(peer, request.headers_mut()).await?;
+        let path = request.uri().path();
+        if let Some(rest) = path.strip_prefix(FUNCTIONS) {
+            account.require(Right::Call)?;
+            let (tenant, name) = (&account.tenant.name, rest.split('/').next().unwrap_or_default());
+            let function = self.routes.find(tenant, name).ok_or_else(|| {
+                let message = format_args!("there is no Function {name} in namespace {tenant}");
+                Refusal::new(Failure::NotFound, message)
+            })?;
+            return Ok(Answer::Call {
+                function,
+                prefix_len: FUNCTIONS.len() + name.len(),
+                request,
+            });
+        }
+        let operation = Operation::of_path(path).ok_or_else(|| {
+            let paths = "/functions/NAME, /topics/NAME, /invocations/ID and /dead-letters";
+            Refusal::new(Failure::NotFound, format_args!("the tenant API has the paths {paths}"))
+        })?;
+        account.require(operation.right())?;
+        self.perform(account.tenant, operation, request).await.map(Answer::Response)
+    }
+
+    /// For a caller that holds the install's key, and so names the tenant itself.
+    pub async fn handle_signed(&self, request: Request) -> Result<Response, Refusal> {
+        let query = Parameters::of(request.uri())?;
+        let operation = Operation::of_fissions_path(request.uri().path(), &query)
+            .ok_or_else(|| Refusal::new(Failure::NotFound, "there is no such path"))?;
+        let tenant = self.routes.tenant_id(&query.namespace);
+        let tenant =
+            tenant.ok_or_else(|| Refusal::invalid("the query's `namespace` must name a tenant"))?;
+        self.perform(tenant, operation, request).await
+    }
+
+    async fn perform(
+        &self,
+        tenant: TenantId,
+        operation: Operation,
+        request: Request,
+    ) -> Result<Response, Refusal> {
+        let method = if operation.right() == Right::Read { Method::GET } else { Method::POST };
+        if request.method() != method {
+            return Err(Refusal::new(
+                Failure::WrongMethod,
+                format_args!("this path takes {method}"),
+            ));
+        }
+        let events = &self.events;
+        match operation {
+            Operation::Publish(topic) => events.publish(tenant, &topic, request).await,
+            Operation::Look(id) => events.invocation(tenant, &id).await,
+            Operation::List => events.dead_letters(tenant, Parameters::of(request.uri())?).await,
+            Operation::Redrive => events.redrive(tenant, request.into_body()).await,
+            Operation::Purge => events.purge(tenant, request.into_body()).await,
+        }
+    }
+}

@@ -1,0 +1,115 @@
+//! Spreads many short gRPC calls over the replicas of one component.
+
+use std::{
+    collections::HashMap,
+    error::Error,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use ns_lifecycle::describe_error;
+use parking_lot::Mutex;
+use tonic::{Code, Status};
+
+use crate::{Component, Connection, Peer, Peers, grpc::MAX_STREAMS_PER_CONNECTION};
+
+/// A connection sends the token that was current when it was opened.
+const MAX_CONNECTION_AGE: Duration = Duration::from_mins(5);
+/// How long other replicas are preferred to one that has failed.
+const AVOID_FOR: Duration = Duration::from_secs(5);
+
+struct PooledConnection {
+    connection: Connection,
+    opened: Instant,
+}
+
+#[derive(Default)]
+struct Replica {
+    /// Each call in flight holds a reference to its connection.
+    connections: tokio::sync::Mutex<Vec<Arc<PooledConnection>>>,
+    failed: Mutex<Option<Instant>>,
+}
+
+pub struct PeerPool {
+    peers: Peers,
+    component: Component,
+    replicas: Mutex<HashMap<Arc<str>, Arc<Replica>>>,
+}
+
+impl PeerPool {
+    pub fn new(peers: Peers, component: Component) -> Self {
+        Self { peers, component, replicas: Mutex::default() }
+    }
+
+    /// Makes the call on one replica. It tries another only if it cannot connect, so a call is
+    /// never sent twice.
+    pub async fn call<T, F>(&self, call: impl FnOnce(Connection) -> F) -> tonic::Result<T>
+    where
+        F: Future<Output = tonic::Result<tonic::Response<T>>>,
+    {
+        let mut cause = "none of its pods is running".to_owned();
+        for (peer, replica) in self.candidates() {
+            let pooled = match replica.connection(&peer).await {
+                Ok(pooled) => pooled,
+                Err(error) => {
+                    cause = describe_error(&*error);
+                    continue;
+                }
+            };
+            return match call(pooled.connection.clone()).await {
+                // Only an error of the connection itself has a source.
+                Err(status)
+                    if status.source().is_some() || status.code() == Code::Unauthenticated =>
+                {
+                    *replica.failed.lock() = Some(Instant::now());
+                    Err(self.unreachable(status.message()))
+                }
+                result => result.map(tonic::Response::into_inner),
+            };
+        }
+        Err(self.unreachable(&cause))
+    }
+
+    fn unreachable(&self, cause: &str) -> Status {
+        Status::unavailable(format!("cannot reach {}: {cause}", self.component.name()))
+    }
+
+    /// The best replica comes first. One that is stopping is the last resort.
+    fn candidates(&self) -> Vec<(Peer, Arc<Replica>)> {
+        let mut peers = self.peers.all();
+        peers.retain(|peer| peer.component == self.component && peer.running);
+        let mut replicas = self.replicas.lock();
+        replicas.retain(|pod, _| peers.iter().any(|peer| peer.pod == *pod));
+        let with_state = |peer: Peer| {
+            let replica = replicas.entry(peer.pod.clone()).or_default().clone();
+            (peer, replica)
+        };
+        let mut candidates: Vec<_> = peers.into_iter().map(with_state).collect();
+        candidates.sort_by_cached_key(|(peer, replica)| {
+            let has_failed = replica.failed.lock().is_some_and(|at| at.elapsed() < AVOID_FOR);
+            (!peer.ready, has_failed, fastrand::u32(..))
+        });
+        candidates
+    }
+}
+
+impl Replica {
+    async fn connection(&self, peer: &Peer) -> anyhow::Result<Arc<PooledConnection>> {
+        let asked = Instant::now();
+        let mut connections = self.connections.lock().await;
+        let failed = *self.failed.lock();
+        // Callers that waited for a failed dial must not each wait for one of their own.
+        anyhow::ensure!(failed < Some(asked), "pod {} does not accept connections", peer.pod);
+        connections
+            .retain(|it| failed < Some(it.opened) && it.opened.elapsed() < MAX_CONNECTION_AGE);
+        let has_room = |it: &&Arc<_>| Arc::strong_count(it) <= MAX_STREAMS_PER_CONNECTION as usize;
+        if let Some(pooled) = connections.iter().find(has_room) {
+            return Ok(pooled.clone());
+        }
+        let connection =
+            peer.connect().await.inspect_err(|_| *self.failed.lock() = Some(Instant::now()))?;
+        let pooled = Arc::new(PooledConnection { connection, opened: Instant::now() });
+        connections.push(pooled.clone());
+        Ok(pooled)
+    }
+}
