@@ -58,8 +58,11 @@ pub const SECRET: Kind = kind("v1", "Secret", "secrets");
 pub const SERVICE: Kind = kind("v1", "Service", "services");
 pub const SERVICE_ACCOUNT: Kind = kind("v1", "ServiceAccount", "serviceaccounts");
 pub const TIMER: Kind = kind("fission.io/v1", "TimeTrigger", "timetriggers");
+pub const TOPIC_READER: Kind = kind("fission.io/v1", "MessageQueueTrigger", "messagequeuetriggers");
 pub const TRIGGER: Kind = kind("fission.io/v1", "HTTPTrigger", "httptriggers");
 pub const VOLUME: Kind = kind("v1", "PersistentVolume", "persistentvolumes");
+pub const WATCH_TRIGGER: Kind =
+    kind("fission.io/v1", "KubernetesWatchTrigger", "kuberneteswatchtriggers");
 pub const WEBHOOK: Kind =
     kind(ADMISSION, "ValidatingWebhookConfiguration", "validatingwebhookconfigurations");
 

@@ -10,7 +10,7 @@ use tokio::time::timeout;
 
 pub const REPOSITORY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
 /// Stands for a space inside a word.
-pub(crate) const SPACE: char = '␣';
+pub const SPACE: char = '␣';
 const TIME_LIMIT: Duration = Duration::from_secs(240);
 
 /// Runs a command line, with no shell or quoting, and returns its output. A failure shows stderr.

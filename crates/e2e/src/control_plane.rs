@@ -15,17 +15,19 @@ const ROLLOUT_TIMEOUT: Duration = Duration::from_secs(240);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Component {
     Buildermgr,
+    Eventing,
     Executor,
     Router,
 }
 
 impl Component {
-    pub const ALL: [Self; 3] = [Self::Buildermgr, Self::Executor, Self::Router];
+    pub const ALL: [Self; 4] = [Self::Buildermgr, Self::Eventing, Self::Executor, Self::Router];
 
     /// The name of its Deployment, Service and Lease.
     pub fn name(self) -> &'static str {
         match self {
             Self::Buildermgr => "buildermgr",
+            Self::Eventing => "eventing",
             Self::Executor => "executor",
             Self::Router => "router",
         }
@@ -94,7 +96,7 @@ impl Cluster {
     /// Waits until every new pod is ready. Old ones may still be draining.
     pub async fn rolled_out(&self) -> Result<()> {
         within(ROLLOUT_TIMEOUT, "the rollout", async || {
-            for component in Component::ALL {
+            for component in installed(&self.home).await? {
                 check_rollout(&self.home, component.name()).await?;
             }
             Ok(())
@@ -108,9 +110,17 @@ impl Cluster {
     }
 }
 
+/// `eventing` can be off, and the last release has none.
+async fn installed(home: &Api) -> Result<Vec<Component>> {
+    let has_eventing = home.find(DEPLOYMENT, Component::Eventing.name()).await?.is_some();
+    let pods = all_pods(home, Component::Eventing).await?;
+    ensure!(has_eventing || pods.is_empty(), "there are still {pods:?}");
+    Ok(Component::ALL.into_iter().filter(|it| has_eventing || *it != Component::Eventing).collect())
+}
+
 pub(crate) async fn settle(home: &Api) -> Result<()> {
     within(ROLLOUT_TIMEOUT, "the control plane to settle", async || {
-        for component in Component::ALL {
+        for component in installed(home).await? {
             let wanted = check_rollout(home, component.name()).await?;
             let pods = all_pods(home, component).await?;
             let steady = pods.iter().all(|pod| pod.ready && !pod.terminating);

@@ -8,6 +8,8 @@ use serde::{Deserialize, Serialize};
 pub const FAIL_TO_LOAD: &str = "fail-to-load";
 /// Code that is this and a number of seconds takes that long to load.
 pub const DELAY_LOAD: &str = "delay-load ";
+/// Code that is this and an address passes each call on to that address.
+pub const RELAY: &str = "relay ";
 /// The environment variable that holds the code of a `container` function.
 pub const CODE_VARIABLE: &str = "TEST_RUNTIME_CODE";
 

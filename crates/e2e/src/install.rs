@@ -149,6 +149,9 @@ async fn upgrade(values: &Value) -> Result<()> {
             "helm upgrade --install {RELEASE} charts/fissile --namespace {HOME} \
              --values dev/values.yaml --values -"
         );
+        // Left unset, it would stay off after a test that turned it off.
+        let mut values = values.clone();
+        values["eventing"]["enabled"] = (values["eventing"]["enabled"] != false).into();
         run_with_input(&line, &values.to_string()).await?;
     }
     STATE.lock().values = Some(values.clone());
@@ -193,7 +196,11 @@ impl Exclusive {
             Ok(())
         })
         .await?;
-        run(&format!("kubectl delete lease executor router buildermgr -n {HOME}")).await.map(drop)
+        run(&format!(
+            "kubectl delete lease executor router buildermgr eventing --ignore-not-found -n {HOME}"
+        ))
+        .await
+        .map(drop)
     }
 
     /// Does what `kubectl rollout restart` does, and does not wait.

@@ -9,7 +9,7 @@ use std::{
 
 use regex::Regex;
 
-const SERVERS: [&str; 3] = ["executor", "router", "buildermgr"];
+const SERVERS: [&str; 4] = ["executor", "router", "buildermgr", "eventing"];
 
 fn root() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../..")
@@ -103,7 +103,7 @@ fn the_core_depends_on_nothing_of_kubernetes() {
         let lines = own.flat_map(str::lines).filter_map(|line| line.strip_prefix(" \""));
         lines.filter_map(|line| line.split([' ', '"']).next()).collect()
     };
-    let mut pending = vec!["invoker", "scheduler", "fair-queue", "slots", "sim"];
+    let mut pending = vec!["invoker", "scheduler", "fair-queue", "slots", "sim", "event-store"];
     let mut reached = BTreeSet::new();
     while let Some(name) = pending.pop() {
         if reached.insert(name) {

@@ -6,6 +6,7 @@
 mod basics {
     mod admission;
     mod archives;
+    mod async_calls;
     mod bad_input;
     mod build_queue;
     mod builds;
@@ -14,6 +15,7 @@ mod basics {
     mod cli_writes;
     mod drift;
     mod enforced_policies;
+    pub mod event_triggers;
     mod fence;
     mod hosts;
     mod http;
@@ -33,6 +35,7 @@ mod basics {
     mod storage;
     mod storage_backends;
     mod streams;
+    mod tenant_api;
     mod tenants;
     mod timers;
     mod unsupported_kinds;
@@ -47,6 +50,7 @@ mod faults {
     mod builds;
     mod crowd;
     mod deployments;
+    mod eventing;
     mod flood;
     mod leaders;
     mod leaks;
@@ -82,6 +86,7 @@ mod released;
 /// These need other Helm values.
 mod settings {
     mod domains;
+    mod eventing;
     mod gateway;
     pub mod golden;
     mod isolation;

@@ -80,7 +80,17 @@ async fn an_upgrade_and_a_rollback_fail_no_call_and_lose_nothing() -> Result<()>
         ensure_eq!(storage.download(&id).await?, "kept");
         ensure_eq!(lasting(&tenant).await?, before);
         ensure_eq!(tenant.jobs_made(&audit)?, 0);
+        // A new claim would never be bound on a cluster with no StorageClass.
+        ensure_eq!(cluster.home.find(e2e::api::CLAIM, "fissile-events").await?, None);
     }
+    // The old values have no key under `eventing`, and a pod from before the upgrade gets the call.
+    run(&format!(
+        "helm {upgrade} --namespace {HOME} --reuse-values --set image.tag=dev,eventing.enabled=true"
+    ))
+    .await?;
+    cluster.settled().await?;
+    let id = functions[0].call().enqueue().await?;
+    tenant.tenant_api().await?.reaches(&id, "succeeded").await?;
     for (calls, function) in traffic.into_iter().zip(&functions) {
         let report = calls.stop().await?;
         println!("{}: {} calls, {} failed.", function.name, report.calls, report.failures.len());

@@ -66,7 +66,8 @@ impl Tokens {
     /// Removes the token from the headers, so that no function gets it.
     pub async fn take(&self, peer: IpAddr, headers: &mut HeaderMap) -> Result<Account, Refusal> {
         let token = headers.remove(TOKEN);
-        let token = token.as_ref().and_then(|token| token.to_str().ok()).ok_or_else(|| {
+        let token = token.as_ref().and_then(|token| token.to_str().ok());
+        let token = token.filter(|token| !token.is_empty()).ok_or_else(|| {
             let message =
                 format_args!("send a token for the audience {AUDIENCE} in X-Fissile-Token");
             Refusal::new(Failure::Unauthorized, message)

@@ -8,7 +8,7 @@ use std::{
 use anyhow::{Result, ensure};
 use bytes::Bytes;
 use futures::future::try_join_all;
-use http::Request;
+use http::{Request, request::Builder};
 use http_body_util::{BodyExt, Full};
 use hyper::client::conn::http1::{SendRequest, handshake};
 use hyper_util::rt::TokioIo;
@@ -19,7 +19,7 @@ use tokio::{
 
 use crate::fleet::CODE;
 
-const CONNECTIONS: usize = 64;
+pub const CONNECTIONS: usize = 64;
 static LARGE: [u8; 1 << 20] = [0; 1 << 20];
 const CALL_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -35,18 +35,26 @@ impl Connection {
     }
 
     pub async fn send(&mut self, method: &str, path: &str) -> Result<(u16, Bytes)> {
-        self.exchange(method, &format!("{path}?plain"), Bytes::new()).await
+        self.exchange(Request::builder().method(method).uri(format!("{path}?plain")), Bytes::new())
+            .await
     }
 
     /// The body of a 200. `target` includes the query.
     pub async fn fetch(&mut self, target: &str, body: impl Into<Bytes>) -> Result<Bytes> {
-        let (status, body) = self.exchange("GET", target, body.into()).await?;
+        let (status, body) = self.exchange(Request::get(target), body.into()).await?;
         ensure!(status == 200, "{target} gave {status}: {body:?}");
         Ok(body)
     }
 
-    async fn exchange(&mut self, method: &str, target: &str, body: Bytes) -> Result<(u16, Bytes)> {
-        let request = Request::builder().method(method).uri(target);
+    /// Makes an asynchronous call, and fails unless it is accepted.
+    pub async fn enqueue(&mut self, target: &str) -> Result<()> {
+        let request = Request::get(target).header("x-fission-invoke-mode", "async");
+        let (status, body) = self.exchange(request, Bytes::new()).await?;
+        ensure!(status == 202, "{target} gave {status}: {body:?}");
+        Ok(())
+    }
+
+    async fn exchange(&mut self, request: Builder, body: Bytes) -> Result<(u16, Bytes)> {
         let request = request.header("host", "bench.test").body(Full::new(body))?;
         let exchange = async {
             self.0.ready().await?;

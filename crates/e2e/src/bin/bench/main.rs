@@ -2,6 +2,7 @@
 
 mod api;
 mod bare;
+mod bare_store;
 mod fleet;
 mod load;
 mod nginx;
@@ -26,6 +27,8 @@ enum Part {
     Cold,
     /// Default settings: a client that alternates between two routers, and bursts.
     Defaults,
+    /// Asynchronous calls on SQLite and on PostgreSQL.
+    Events,
     /// The scheduler with 10,000 tenants that have pods. It needs no cluster.
     Scheduler,
     /// Onboarding, restarts, watches and memory, as tenants grow in number.
@@ -50,6 +53,9 @@ struct Settings {
     rounds: std::num::NonZeroUsize,
     #[arg(long, env = "BENCH_COLD_STARTS", default_value = "100")]
     cold_starts: std::num::NonZeroUsize,
+    /// How many calls of one tenant wait in `events`.
+    #[arg(long, env = "BENCH_BACKLOG", default_value = "1000000")]
+    backlog: usize,
     /// The router of an install that is there already. Without it, the chart is installed.
     #[arg(long, env = "BENCH_ROUTER")]
     router: Option<SocketAddr>,
@@ -93,6 +99,7 @@ async fn main() -> Result<()> {
         Part::Calls => parts::calls::run(&bench).await,
         Part::Cold => parts::cold::run(&bench).await,
         Part::Defaults => parts::defaults::run(&bench).await,
+        Part::Events => parts::events::run(&bench).await,
         Part::Scheduler => Ok(()),
         Part::Tenants => parts::tenants::run(&bench).await,
         Part::Portable => parts::portable::run(&bench).await,

@@ -60,9 +60,18 @@ impl Processes {
 
     /// The resident memory of each.
     pub fn mebibytes(&self) -> Result<Vec<f64>> {
+        self.memory("VmRSS:")
+    }
+
+    /// The most that each has had since it started.
+    pub fn peak_mebibytes(&self) -> Result<Vec<f64>> {
+        self.memory("VmHWM:")
+    }
+
+    fn memory(&self, field: &str) -> Result<Vec<f64>> {
         let of = |process: &u32| {
             let status = read(*process, "status");
-            let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:"))?;
+            let line = status.lines().find_map(|line| line.strip_prefix(field))?;
             Some(line.split_whitespace().next()?.parse::<f64>().ok()? / 1024.0)
         };
         self.0.iter().map(of).collect::<Option<_>>().context("a process has ended")

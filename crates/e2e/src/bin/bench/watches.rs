@@ -9,7 +9,7 @@ use crate::{api::Api, fleet::SETUP_TIMEOUT};
 
 const OPEN_REQUESTS: &str = "apiserver_longrunning_requests";
 /// Only the garbage collector watches it, which takes up to 30 s to start on new CRDs.
-const LAST_WATCH_TO_START: &str = "kuberneteswatchtriggers";
+const LAST_WATCH_TO_START: &str = "canaryconfigs";
 
 /// Their number by kind and scope. The scope `resource` is that of a single object.
 pub struct Watches(BTreeMap<String, f64>);

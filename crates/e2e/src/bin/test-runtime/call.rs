@@ -19,7 +19,7 @@ use ring::digest;
 use tokio::sync::watch;
 use tokio::time::sleep;
 
-use crate::{ErrorResponse, Runtime, error_response};
+use crate::{ErrorResponse, Runtime, error_response, forward};
 
 const EVENT_INTERVAL: Duration = Duration::from_millis(100);
 const MAX_IDS: usize = 100_000;
@@ -90,6 +90,23 @@ pub async fn answer(
         return Ok(().into_response());
     }
     let loaded = runtime.functions.called_by(&head.headers)?;
+    if let Some(address) = loaded.code.strip_prefix(e2e::RELAY) {
+        return forward::to(
+            &format!("http://{address}{}", head.uri),
+            Request::from_parts(head, body),
+        )
+        .await;
+    }
+    if let Some(path) = options.text("forward") {
+        let url = std::env::var("FISSILE_URL").map_err(error_response)? + path;
+        let mut request = Request::builder().method(&head.method);
+        for (name, value) in &head.headers {
+            if let Some(name) = name.as_str().strip_prefix("forward-") {
+                request = request.header(name, value);
+            }
+        }
+        return forward::to(&url, request.body(body).map_err(error_response)?).await;
+    }
     if options.text("plain").is_some() {
         return Ok(loaded.code.clone().into_response());
     }

@@ -2,11 +2,14 @@
 //!
 //! With [`e2e::CODE_VARIABLE`] set it needs no load, as a `container` function.
 //!
-//! A call's query chooses what else happens, in this order:
+//! Code that starts with [`e2e::RELAY`] passes each call on to a test's own server.
+//!
+//! Otherwise, a call's query chooses what else happens, in this order:
 //!
 //! | Option | Effect |
 //! |---|---|
 //! | `release=ID` | lets the held call `ID` go on, and does not count as a call |
+//! | `forward=PATH` | passes the call on to that path of `$FISSILE_URL`; a header `forward-NAME` becomes `NAME` |
 //! | `plain` | answers with the code alone, at the least cost |
 //! | `split` | the same, with the head and the body in separate writes |
 //! | `discard` | answers with the length of the request's body |
@@ -27,6 +30,7 @@
 //! | `headers=N` | adds N headers to the answer |
 
 mod call;
+mod forward;
 mod load;
 
 use std::sync::Arc;

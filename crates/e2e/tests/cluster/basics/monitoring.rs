@@ -41,6 +41,7 @@ async fn every_alert_and_panel_has_data_and_a_removed_tenants_series_are_dropped
         .send()
         .await?
         .expect_status(500)?;
+    Call::get(cluster.router, &format!("/{}/f?status=400", tenant.name)).enqueue().await?;
     tenant.set_policy(json!({"routes": 1})).await?;
 
     let own = format!("function_namespace={:?}", tenant.name);
@@ -55,7 +56,7 @@ async fn every_alert_and_panel_has_data_and_a_removed_tenants_series_are_dropped
             .finds(&format!("fissile_tenant_{usage}{{tenant={:?}}} > 0", tenant.name), true)
             .await?;
     }
-    ensure_eq!(prometheus.query("up == 1").await?.len(), 6);
+    ensure_eq!(prometheus.query("up == 1").await?.len(), 7);
 
     let dashboard =
         object("ConfigMap")?["data"].as_object().and_then(|files| files.values().next());

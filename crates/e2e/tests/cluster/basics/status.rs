@@ -24,9 +24,12 @@ async fn each_component_reports_all_components_through_a_port_forward() -> Resul
         let replicas = items(&status["replicas"]);
         ensure_eq!(field_set(replicas, "pod"), pods);
         ensure!(replicas.iter().all(|replica| replica["phase"] == "ACTIVE"), "{status}");
-        for (name, part) in
-            [("executor", "poolmgr"), ("router", "routes"), ("buildermgr", "packages")]
-        {
+        for (name, part) in [
+            ("executor", "poolmgr"),
+            ("router", "routes"),
+            ("buildermgr", "packages"),
+            ("eventing", "functions"),
+        ] {
             let leads =
                 |replica: &&Value| replica["component"] == name && replica["role"] == "LEADER";
             let leaders: Vec<_> = replicas.iter().filter(leads).collect();

@@ -10,11 +10,13 @@ async fn kinds_that_do_not_run_are_stored_with_a_warning() -> Result<()> {
     let tenant = cluster.tenant("unsupported").await?;
     let kubectl = format!("kubectl --namespace {}", tenant.name);
     let function = json!({"type": "name", "name": "f"});
-    let watch = json!({"namespace": tenant.name, "type": "POD", "functionref": function});
+
     for (kind, spec) in [
         ("CanaryConfig", json!({"trigger": "t", "newfunction": "g", "oldfunction": "f"})),
-        ("KubernetesWatchTrigger", watch),
-        ("MessageQueueTrigger", json!({"topic": "orders", "functionref": function})),
+        (
+            "MessageQueueTrigger",
+            json!({"messageQueueType": "kafka", "topic": "orders", "functionref": function}),
+        ),
     ] {
         let metadata = json!({"name": "x"});
         let object = json!({"apiVersion": "fission.io/v1", "kind": kind, "metadata": metadata, "spec": spec});
@@ -23,7 +25,10 @@ async fn kinds_that_do_not_run_are_stored_with_a_warning() -> Result<()> {
             let line =
                 format!("{kubectl} apply --dry-run=server --warnings-as-errors --filename -");
             let outcome = format!("{:?}", run_with_input(&line, &object).await);
-            ensure!(outcome.contains(&format!("does not run the kind {kind}:")), "{outcome}");
+            ensure!(
+                outcome.contains(kind) && outcome.contains("is stored, and has no effect"),
+                "{outcome}"
+            );
             Ok(())
         })
         .await?;

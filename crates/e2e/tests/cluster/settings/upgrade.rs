@@ -13,7 +13,7 @@ async fn an_upgrade_to_new_images_fails_no_call_and_keeps_function_pods() -> Res
     let spec = json!({"functionTimeout": 180, "requestsPerPod": 100});
     let (function, pod) = tenant.function("f").spec(spec).warm().await?;
     let tag = unique("next");
-    for image in ["executor", "router", "buildermgr", "storagesvc", "fetcher"] {
+    for image in ["executor", "router", "buildermgr", "eventing", "storagesvc", "fetcher"] {
         let image = format!("localhost/fissile/{image}");
         cluster.tag_image(&format!("{image}:dev"), &format!("{image}:{tag}")).await?;
     }

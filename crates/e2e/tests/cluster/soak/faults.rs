@@ -128,7 +128,7 @@ async fn lose_node(
     Ok(())
 }
 
-async fn kill(
+pub async fn kill(
     cluster: &Exclusive,
     component: Component,
     prefer_standby: bool,

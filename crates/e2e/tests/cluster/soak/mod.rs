@@ -4,6 +4,7 @@
 //! new ones are begun.
 
 mod churn;
+mod events;
 mod faults;
 
 use std::time::{Duration, Instant};

@@ -1,6 +1,7 @@
 pub mod calls;
 pub mod cold;
 pub mod defaults;
+pub mod events;
 pub mod portable;
 mod restarts;
 pub mod scheduler;
