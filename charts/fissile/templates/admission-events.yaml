@@ -1,7 +1,7 @@
 {{- /* Rules for asynchronous calls and their triggers. The servers check them again. */}}
 {{- if .Values.admissionPolicies.enabled }}
 {{- $topic := `'^[A-Za-z0-9][A-Za-z0-9._-]{0,248}$'` }}
-{{- $topicCause := "is not a valid topic: use up to 249 letters, digits and inner '.', '_' and '-'" }}
+{{- $topicCause := "is not a valid topic: use up to 249 letters, digits, '.', '_' and '-', and start with a letter or a digit" }}
 {{ include "fissile.policy" (list . "invocation" "Deny") }}
 spec:
   failurePolicy: Fail

@@ -126,6 +126,11 @@ impl Call {
     pub fn is_running(&self, now: Millis) -> bool {
         self.state == State::Pending && self.lease != 0 && self.due > now
     }
+
+    /// When a call that waits may next run. `None` if it waits for another call.
+    pub fn due(&self) -> Option<Millis> {
+        Some(self.due).filter(|due| self.state == State::Pending && *due != BLOCKED)
+    }
 }
 
 impl Store {
@@ -233,7 +238,7 @@ impl Transaction {
         Ok(id)
     }
 
-    async fn first_in_order(&mut self, key: Option<&str>) -> Result<Option<Call>> {
+    pub async fn first_in_order(&mut self, key: Option<&str>) -> Result<Option<Call>> {
         let Some(key) = key else { return Ok(None) };
         let text = select_calls!("order_key = $2 ORDER BY sequence LIMIT 1");
         Ok(self.query_one(sql!(text, self.tenant(), key)).await?.map(Call::from))
@@ -248,6 +253,7 @@ impl Transaction {
         self.sweep_after(state, self.now);
         self.execute(sql!(
             "UPDATE calls SET state = $3, since = $4, size = $5, reason = $6, attempts = $7,
+                function = $10,
                 result = coalesce($8, result), lease = 0, dedup_key = NULL, order_key = NULL,
                 payload = CASE WHEN $9 = 'dead' THEN payload END
             WHERE tenant = $1 AND id = $2",
@@ -260,6 +266,7 @@ impl Transaction {
             call.attempts,
             (!is_dead || !call.result.is_empty()).then_some(&call.result),
             if is_dead { "dead" } else { "" },
+            &call.function,
         ));
         let next = self.first_in_order(call.order_key.as_deref()).await?;
         if let Some(next) = next.filter(|next| next.due == BLOCKED) {

@@ -1,8 +1,12 @@
 //! Listing, redriving and purging one tenant's dead letters.
 
 use crate::{
-    Call, Millis, Result, State, Store, Tenant, calls::select_calls, sql::sql, sweep::BATCH,
-    transaction::Transaction, triggers::is_trigger,
+    Call, Millis, Result, State, Store, Tenant,
+    calls::{BLOCKED, select_calls},
+    sql::sql,
+    sweep::BATCH,
+    transaction::Transaction,
+    triggers::is_trigger,
 };
 
 /// A place in the list of dead letters, which is oldest first.
@@ -111,17 +115,24 @@ impl Transaction {
     async fn redrive(&mut self, call: &Call) -> Result<()> {
         let is_orphan = is_trigger(&call.queue) && self.trigger_spec(&call.queue).await?.is_none();
         let queue = if is_orphan { &call.function } else { &call.queue };
+        // A trigger's events go to the end of its queue, and run one at a time.
+        let order_key = Some(queue.as_str()).filter(|queue| is_trigger(queue));
+        let due = if self.first_in_order(order_key).await?.is_some() { BLOCKED } else { self.now };
+        self.totals.sequence += 1;
         self.count(State::Dead, -1, 0);
         self.count(State::Pending, 1, 0);
         self.sweep_after(State::Pending, self.now);
         self.execute(sql!(
-            "UPDATE calls SET state = 0, queue = $3, since = $4, due = $4, attempts = 0, depth = 0,
-                reason = '', result = NULL
+            "UPDATE calls SET state = 0, queue = $3, since = $4, due = $5, attempts = 0, depth = 0,
+                reason = '', result = NULL, order_key = $6, sequence = $7
             WHERE tenant = $1 AND id = $2",
             self.tenant(),
             &call.id,
             queue,
             self.now,
+            due,
+            order_key,
+            self.totals.sequence,
         ));
         self.wake(queue, self.now);
         Ok(())

@@ -42,6 +42,8 @@ pub enum FollowUp {
 
 #[derive(Clone, Debug)]
 pub struct Ending {
+    /// The function that was called. For a trigger's call, that can differ between attempts.
+    pub function: String,
     /// `Pending` for a retry. A failed call that would be `Finished` is `Dead` unless its follow-up
     /// reaches somebody.
     pub state: State,
@@ -109,8 +111,11 @@ impl Store {
             let Some(mut call) = tx.find(&id).await?.filter(|call| call.lease == token) else {
                 return Ok(None);
             };
+            call.function.clone_from(&ending.function);
             call.attempts += u32::from(ending.uses_attempt);
-            call.result = ending.result.clone();
+            if tx.has_spare_room(ending.result.len()) {
+                call.result = ending.result.clone();
+            }
             if ending.state == State::Pending {
                 tx.retry(&call, &ending);
                 return Ok(Some(State::Pending));
@@ -143,7 +148,8 @@ impl Transaction {
     fn retry(&mut self, call: &Call, ending: &Ending) {
         let due = self.now.saturating_add(millis(ending.retry_after));
         self.execute(sql!(
-            "UPDATE calls SET due = $3, lease = 0, attempts = $4, reason = $5, result = $6
+            "UPDATE calls SET due = $3, lease = 0, attempts = $4, reason = $5, result = $6,
+                function = $7
             WHERE tenant = $1 AND id = $2",
             self.tenant(),
             &call.id,
@@ -151,6 +157,7 @@ impl Transaction {
             call.attempts,
             &ending.reason,
             &call.result,
+            &call.function,
         ));
         self.wake(&call.queue, due);
     }
@@ -166,7 +173,9 @@ impl Transaction {
         let double = |limit: Option<u64>| limit.map(|limit| limit.saturating_mul(2));
         let doubled = Quota { events: double(quota.events), bytes: double(quota.bytes) };
         let bytes = follow_ups.iter().map(NewCall::size).sum();
-        if !follow_ups.is_empty() && self.check_quota(doubled, follow_ups.len(), bytes).is_err() {
+        let fits = self.check_quota(doubled, follow_ups.len(), bytes).is_ok()
+            && self.has_spare_room(bytes);
+        if !follow_ups.is_empty() && !fits {
             follow_ups.clear();
             if reason.is_empty() {
                 QUEUE_FULL.clone_into(&mut reason);

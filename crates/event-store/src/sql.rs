@@ -53,6 +53,15 @@ pub struct Statement {
     pub parameters: Vec<Value>,
 }
 
+impl Statement {
+    pub fn blob_bytes(&self) -> usize {
+        self.parameters
+            .iter()
+            .map(|it| if let Value::Blob(bytes) = it { bytes.len() } else { 0 })
+            .sum()
+    }
+}
+
 /// Builds a [`Statement`] from text with `$1`, `$2` and so on, and the values for those.
 macro_rules! sql {
     ($text:expr $(, $parameter:expr)* $(,)?) => {

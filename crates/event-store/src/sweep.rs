@@ -41,7 +41,7 @@ pub struct Backlog {
 }
 
 impl Store {
-    /// One query for all tenants, and whether the disk has room for new calls.
+    /// One query for all tenants, and whether the disk has room for a call of 1 MiB.
     pub async fn census(&self) -> Result<(Vec<Backlog>, bool)> {
         self.run(None, async |tx| {
             let text = "SELECT uid, name, pending, dead, queued_bytes,
@@ -59,7 +59,7 @@ impl Store {
                 ),
                 needs_sweep: row.integer() <= now,
             };
-            Ok((tx.query(sql!(text, now)).await?.into_iter().map(backlog).collect(), tx.has_room()))
+            Ok((tx.query(sql!(text, now)).await?.into_iter().map(backlog).collect(), tx.has_room(1 << 20)))
         })
         .await
     }

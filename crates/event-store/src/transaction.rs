@@ -10,6 +10,12 @@ use crate::{
     sql::{Row, Statement, sql},
 };
 
+/// Deliveries write too, so they would stop for good on a disk that new calls had filled. Results
+/// and follow-ups may use half of this.
+const RESERVED_BYTES: u64 = 64 << 20;
+/// This much payload takes about as long as one statement.
+const BYTES_PER_COST: usize = 16 << 10;
+
 /// A tenant's row in `tenants`.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Totals {
@@ -28,30 +34,36 @@ pub struct Transaction {
     unsent: Vec<Statement>,
     wakeups: BTreeMap<(Tenant, String), Millis>,
     locked: Option<Tenant>,
-    has_room: bool,
+    free_bytes: u64,
+    /// The work done for the locked tenant, in statements.
+    pub cost: usize,
     pub now: Millis,
     pub totals: Totals,
 }
 
 impl Transaction {
-    pub fn begin(mut connection: Box<dyn Connection>, now: Millis) -> Result<Self> {
+    pub fn begin(mut connection: Box<dyn Connection>) -> Result<Self> {
         Ok(Self {
             unsent: vec![connection.begin()],
-            has_room: connection.has_room().map_err(Error::unavailable)?,
+            free_bytes: connection.free_bytes().map_err(Error::unavailable)?,
+            cost: 0,
             connection,
             wakeups: BTreeMap::new(),
             locked: None,
-            now,
+            now: 0,
             totals: Totals::default(),
         })
     }
 
     pub fn execute(&mut self, statement: Statement) {
+        let bytes = statement.blob_bytes();
+        self.cost += 1 + bytes / BYTES_PER_COST;
+        self.free_bytes = self.free_bytes.saturating_sub(bytes as u64);
         self.unsent.push(statement);
     }
 
     pub async fn query(&mut self, statement: Statement) -> Result<Vec<Row>> {
-        self.unsent.push(statement);
+        self.execute(statement);
         self.connection.run(std::mem::take(&mut self.unsent)).await.map_err(Error::unavailable)
     }
 
@@ -79,7 +91,7 @@ impl Transaction {
             sweep_at: row.integer(),
             is_discarded: row.integer() != 0,
         };
-        self.locked = Some(tenant.clone());
+        (self.locked, self.cost) = (Some(tenant.clone()), 0);
         Ok(())
     }
 
@@ -126,11 +138,17 @@ impl Transaction {
     /// Like [`Self::check_quota`], for calls that come from outside the store.
     pub fn admit(&self, quota: Quota, calls: usize, bytes: usize) -> Result<()> {
         self.check_quota(quota, calls, bytes)?;
-        if self.has_room { Ok(()) } else { Err(Error::DiskFull) }
+        if self.has_room(bytes) { Ok(()) } else { Err(Error::DiskFull) }
     }
 
-    pub fn has_room(&self) -> bool {
-        self.has_room
+    /// Whether the disk takes this many bytes of new calls.
+    pub fn has_room(&self, bytes: usize) -> bool {
+        self.free_bytes >= RESERVED_BYTES + bytes as u64
+    }
+
+    /// Whether it takes this many bytes of results and follow-ups.
+    pub fn has_spare_room(&self, bytes: usize) -> bool {
+        self.free_bytes >= RESERVED_BYTES / 2 + bytes as u64
     }
 
     pub fn wake(&mut self, queue: &str, due: Millis) {

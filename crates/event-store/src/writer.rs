@@ -22,8 +22,10 @@ use crate::{
     Backend, Error, Millis, Observer, Result, Tenant, backend::Connection, transaction::Transaction,
 };
 
-/// Bounds a writer's channel, and how many of one tenant's jobs another tenant's job waits behind.
+/// Bounds a writer's channel.
 const JOBS: Bounds = Bounds { total: 512, per_tenant: 128, reserved: 128 };
+/// Once a tenant's jobs have made this many statements, the rest wait for the next transaction.
+const MAX_COST: usize = 256;
 const QUEUE_TIMEOUT: Duration = Duration::from_secs(5);
 const COMMIT_TIMEOUT: Duration = Duration::from_secs(20);
 
@@ -32,9 +34,9 @@ type Work = Box<dyn FnOnce(&mut Transaction) -> LocalBoxFuture<'_, Result<()>> +
 
 struct Job {
     tenant: Option<Tenant>,
-    work: Work,
+    work: Option<Work>,
     committed: oneshot::Sender<Result<()>>,
-    permit: Permit,
+    _permit: Permit,
 }
 
 /// Every method returns only once its changes are on disk. Clones share the connections.
@@ -134,7 +136,7 @@ impl Shared {
         let writer = &self.writers[self.shards.hash_one(uid) as usize % self.writers.len()];
         let (committed, result) = oneshot::channel();
         // If the writer has ended, the job is dropped, and `result` says so.
-        drop(writer.send(Job { tenant, work, committed, permit }));
+        drop(writer.send(Job { tenant, work: Some(work), committed, _permit: permit }));
         timeout(COMMIT_TIMEOUT, result)
             .await
             .map_err(|_| too_slow())?
@@ -145,37 +147,39 @@ impl Shared {
 impl Writer {
     async fn run(self, mut jobs: mpsc::UnboundedReceiver<Job>) {
         let (mut connection, mut batch) = (None, Vec::new());
-        while jobs.recv_many(&mut batch, JOBS.total).await > 0 {
+        while !batch.is_empty() || jobs.recv_many(&mut batch, JOBS.total).await > 0 {
+            batch.extend(std::iter::from_fn(|| jobs.try_recv().ok()));
+            batch.retain(|job| !job.committed.is_closed());
             batch.sort_by(|a, b| a.tenant.cmp(&b.tenant));
-            let (work, waiters): (Vec<_>, Vec<_>) = batch
-                .drain(..)
-                .map(|job| ((job.tenant, job.work), (job.committed, job.permit)))
-                .unzip();
-            let result = self.commit(connection.take(), work).await;
+            let result = self.commit(connection.take(), &mut batch).await;
             let result = result.map(|used| connection = Some(used));
-            for (waiter, _permit) in waiters {
-                drop(waiter.send(result.clone()));
+            for job in batch.extract_if(.., |job| job.work.is_none() || result.is_err()) {
+                drop(job.committed.send(result.clone()));
             }
         }
     }
 
-    /// A failure drops the connection, which rolls everything back.
+    /// Takes the work out of the jobs that it runs. A failure drops the connection, which rolls
+    /// everything back.
     async fn commit(
         &self,
         connection: Option<Box<dyn Connection>>,
-        batch: Vec<(Option<Tenant>, Work)>,
+        batch: &mut [Job],
     ) -> Result<Box<dyn Connection>> {
         let connection = match connection.filter(|connection| !connection.is_closed()) {
             Some(connection) => connection,
             None => self.backend.connect().await.map_err(Error::unavailable)?,
         };
         self.transactions.fetch_add(1, Relaxed);
-        let mut transaction = Transaction::begin(connection, (self.clock)())?;
-        for (tenant, work) in batch {
-            if let Some(tenant) = &tenant {
+        let mut transaction = Transaction::begin(connection)?;
+        for job in batch {
+            if let Some(tenant) = &job.tenant {
                 transaction.lock(tenant).await?;
             }
-            work(&mut transaction).await?;
+            if let Some(work) = job.work.take_if(|_| transaction.cost < MAX_COST) {
+                transaction.now = (self.clock)();
+                work(&mut transaction).await?;
+            }
         }
         let (connection, wakeups) = transaction.commit().await?;
         wakeups.into_iter().for_each(|wakeup| self.observer.wake(wakeup));

@@ -112,6 +112,7 @@ impl EventsService {
             State::Finished => "failed",
             State::Dead => "dead",
         };
+        let due_at = call.due().filter(|_| state == "queued").map(format_time).unwrap_or_default();
         let (payload, result) = (Some(call.payload), Some(call.result));
         Invocation {
             id: public_id(&call.id),
@@ -120,6 +121,7 @@ impl EventsService {
             reason: call.reason,
             attempts: call.attempts,
             depth: call.depth,
+            due_at,
             enqueued_at: format_time(call.created),
             ended_at: if call.state == State::Pending {
                 String::new()

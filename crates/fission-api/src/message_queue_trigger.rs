@@ -86,7 +86,7 @@ pub fn validate_topic(field: impl Display, name: &str) -> Result<(), Invalid> {
             && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte)),
         field,
         format_args!(
-            "{name:?} is not a valid topic: use up to 249 letters, digits and inner '.', '_' and '-'"
+            "{name:?} is not a valid topic: use up to 249 letters, digits, '.', '_' and '-', and start with a letter or a digit"
         ),
     )
 }

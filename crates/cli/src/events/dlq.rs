@@ -36,7 +36,12 @@ pub async fn run(cluster: &Cluster, command: Command, format: Format) -> anyhow:
         Command::List => list(&TenantApi::to_view(cluster).await?, format).await?,
         Command::Show { id } => {
             let api = TenantApi::to_view(cluster).await?;
-            invocation::print(&invocation::fetch(&api, &id).await?, format)?;
+            let call = invocation::fetch(&api, &id).await?;
+            invocation::print(&call, format)?;
+            if call["state"] != "dead" {
+                eprintln!("This call is not a dead letter.");
+                return Ok(Outcome::Fault);
+            }
         }
         Command::Redrive(selection) => {
             return change(cluster, ["redrive", "Redriven"], selection, format).await;

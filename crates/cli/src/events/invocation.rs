@@ -71,10 +71,12 @@ pub(super) fn print(call: &Value, format: Format) -> anyhow::Result<()> {
         ("Reason:", &call["reason"]),
         ("Attempts:", &call["attempts"]),
         ("Enqueued:", &call["enqueuedAt"]),
+        ("Due:", &call["dueAt"]),
         ("Ended:", call.get("diedAt").unwrap_or(&call["endedAt"])),
+        ("Source:", &request["headers"]["ce-source"]),
         ("Request:", &line.trim().into()),
         ("Status:", &response["status"]),
-        ("Error:", &call["error"]),
+        ("Error:", if call["error"] == call["reason"] { &Value::Null } else { &call["error"] }),
     ];
     let rows = fields.iter().map(|(name, value)| [(*name).to_owned(), output::cell(value)]);
     Table::default().print(None, rows.filter(|[_, value]| !value.is_empty()))?;

@@ -62,7 +62,7 @@ pub struct PublishArgs {
 
 fn parse_header(text: &str) -> anyhow::Result<(HeaderName, HeaderValue)> {
     let (name, value) = text.split_once(':').context("write it as `Name: value`")?;
-    Ok((name.trim().parse()?, value.trim().parse()?))
+    Ok((name.trim().parse()?, HeaderValue::from_bytes(value.trim().as_bytes())?))
 }
 
 impl Content {
@@ -79,7 +79,9 @@ impl Content {
         }
         let has_type = self.headers.iter().any(|(name, _)| name == CONTENT_TYPE);
         let mut request = Request::builder().method(method);
-        if !has_type && serde_json::from_slice::<serde::de::IgnoredAny>(&body).is_ok() {
+        let json = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&body);
+        if !has_type && serde_json::from_slice::<serde::de::IgnoredAny>(json).is_ok() {
+            body = json.to_vec();
             request = request.header(CONTENT_TYPE, "application/json");
         }
         Ok((
@@ -97,7 +99,9 @@ pub async fn invoke(
     let (mut request, body) = args.content.into_request(args.method)?;
     let mode = args.is_async.then(|| "async".to_owned());
     for (name, value) in [(INVOKE_MODE, mode), (DELAY, args.delay), (DEDUP_KEY, args.dedup_key)] {
-        request = value.into_iter().fold(request, |request, value| request.header(name, value));
+        request = value
+            .into_iter()
+            .fold(request, |request, value| request.header(name, value.as_bytes()));
     }
     let path = args.path.strip_prefix('/').unwrap_or(&args.path);
     ensure!(format!("/{path}").parse::<http::Uri>().is_ok(), "--path must be escaped as in a URL");

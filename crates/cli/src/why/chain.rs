@@ -197,9 +197,14 @@ fn triggers(facts: &Facts) -> Verdict {
             return broken(&ready.reason, format_args!("{name}: {}", ready.message));
         }
     }
+    let is_job =
+        facts.function.iter().flat_map(|it| &it.spec).any(|spec| spec.invocation.is_some());
     let senders = facts.senders.iter().map(|name| format!("a destination of Function {name}"));
     match all.into_iter().map(|(name, _)| name).chain(senders).collect::<Vec<_>>().join(", ") {
         none if none.is_empty() && facts.function.is_none() => Verdict::Ok("none names it".into()),
+        none if none.is_empty() && is_job => {
+            Verdict::Ok("none; it is set up for asynchronous calls".into())
+        }
         none if none.is_empty() => {
             broken("NoTrigger", "no trigger leads to it, so only the tenant API can call it")
         }

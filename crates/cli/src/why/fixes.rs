@@ -49,7 +49,7 @@ pub fn of(reason: &str, facts: &Facts) -> String {
             format!("if this lasts, {operator} check eventing's rights in {tenant}")
         }
         "NoTrigger" => format!(
-            "fission route create -n {tenant} --name {name} --function {name} --url /{name}"
+            "if callers from outside should reach it: fission route create -n {tenant} --name {name} --function {name} --url /{name}"
         ),
         "RouteConflict" => {
             "change the trigger's host, path or methods, or delete the older one. An \

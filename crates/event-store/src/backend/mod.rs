@@ -39,9 +39,9 @@ pub trait Connection {
 
     async fn run_script(&mut self, script: &str) -> anyhow::Result<()>;
 
-    /// Whether new calls fit, beside the space that is needed to deliver those that are stored.
-    fn has_room(&mut self) -> anyhow::Result<bool> {
-        Ok(true)
+    /// How much more the database can take, if that can be known.
+    fn free_bytes(&mut self) -> anyhow::Result<u64> {
+        Ok(u64::MAX)
     }
 
     /// The statement that tells other replicas of a wakeup when the transaction commits.

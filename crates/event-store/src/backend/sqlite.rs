@@ -22,25 +22,26 @@ use crate::{
 
 const DATABASE: &str = "events.db";
 const RESTORED: &str = "restored.db";
-/// Deliveries write too, so they would stop for good on a disk that new calls had filled.
-const RESERVED_BYTES: u64 = 64 << 20;
+/// The write-ahead log needs this much of the disk itself, whatever is free inside the file.
+const LOG_BYTES: u64 = 16 << 20;
 const SETTINGS: &str = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;
     PRAGMA journal_size_limit = 16777216; PRAGMA cache_size = -8192; PRAGMA temp_store = MEMORY;";
 
 pub struct Sqlite {
     folder: PathBuf,
-    pub(crate) reserved_bytes: u64,
+    /// Lets a test pretend that the disk is nearly full.
+    pub(crate) max_free_bytes: u64,
 }
 
 struct SqliteConnection {
     database: rusqlite::Connection,
     lock: File,
-    reserved_bytes: u64,
+    max_free_bytes: u64,
 }
 
 impl Sqlite {
     pub fn new(folder: &Path) -> Self {
-        Self { folder: folder.to_owned(), reserved_bytes: RESERVED_BYTES }
+        Self { folder: folder.to_owned(), max_free_bytes: u64::MAX }
     }
 
     pub(crate) fn file(&self) -> PathBuf {
@@ -120,7 +121,7 @@ impl Backend for Sqlite {
         database.execute_batch(SETTINGS)?;
         database.set_prepared_statement_cache_capacity(64);
         let mut connection =
-            SqliteConnection { database, lock, reserved_bytes: self.reserved_bytes };
+            SqliteConnection { database, lock, max_free_bytes: self.max_free_bytes };
         connection.run_script("BEGIN IMMEDIATE").await?;
         schema::migrate(&mut connection).await?;
         connection.run_script("COMMIT").await?;
@@ -154,18 +155,14 @@ impl Connection for SqliteConnection {
         Ok(self.database.execute_batch(script)?)
     }
 
-    fn has_room(&mut self) -> anyhow::Result<bool> {
+    fn free_bytes(&mut self) -> anyhow::Result<u64> {
         let disk = rustix::fs::fstatvfs(&self.lock)?;
-        let free = disk.f_bavail.saturating_mul(disk.f_frsize);
-        if free >= self.reserved_bytes {
-            return Ok(true);
-        }
-        // The file never shrinks, but its free pages are used again. The log needs the disk itself.
-        let query =
+        let free = disk.f_bavail.saturating_mul(disk.f_frsize).min(self.max_free_bytes);
+        // The file never shrinks, but its free pages are used again.
+        let pages =
             "SELECT freelist_count * page_size FROM pragma_freelist_count, pragma_page_size";
-        let reusable: i64 = self.database.query_row(query, [], |row| row.get(0))?;
-        let half = self.reserved_bytes / 2;
-        Ok(free >= half / 2 && reusable.unsigned_abs() >= half)
+        let reusable: i64 = self.database.prepare_cached(pages)?.query_row([], |row| row.get(0))?;
+        Ok(if free < LOG_BYTES { free } else { free.saturating_add(reusable.unsigned_abs()) })
     }
 }
 

@@ -36,6 +36,7 @@ on_both_stores! {
     a_trigger_advances_only_from_its_checkpoint
     calls_that_are_never_delivered_age_out_and_a_deleted_tenant_goes_at_once
     concurrent_calls_share_transactions_and_are_each_claimed_once
+    one_tenants_costly_jobs_do_not_hold_back_anothers
 }
 
 fn reader(id: &str, topic: &str) -> Trigger {
@@ -203,12 +204,17 @@ async fn each_reader_of_a_topic_gets_its_events_in_order(store: Fixture) {
     assert_eq!(store.succeed("t/2").await, ["1"]);
     store.pass(HOUR);
     assert_eq!(store.deliver("t/1", ending(State::Dead, "Http500")).await, ["1"]);
-    assert_eq!(store.succeed("t/1").await, ["2"]);
+    assert_eq!(store.redrive(&a, Selection::All).await, Ok(1));
+    for text in ["2", "3"] {
+        assert_eq!(store.succeed("t/1").await, [text]);
+    }
+    assert_eq!(store.deliver("t/1", ending(State::Dead, "Http500")).await, ["1"]);
+    publish("4").await;
 
     // A deleted trigger takes its pending events with it, but not its dead letters.
     store.set_triggers(&a, Vec::new(), vec!["t/2".to_owned()]).await.unwrap();
     assert!(store.take("t/1").await.is_empty());
-    assert_eq!(store.counts().await, (2, 1));
+    assert_eq!(store.counts().await, (3, 1));
     assert_eq!(store.claim(&a, "t/2", 0).await.unwrap().trigger, Some("spec".into()));
     assert_eq!(store.redrive(&a, Selection::All).await, Ok(1));
     assert_eq!(store.succeed("f").await, ["1"]);
@@ -260,4 +266,12 @@ async fn concurrent_calls_share_transactions_and_are_each_claimed_once(store: Fi
     let mut delivered = join_all((0..12).map(|_| store.succeed("f"))).await.concat();
     delivered.sort();
     assert_eq!(delivered, texts);
+}
+
+async fn one_tenants_costly_jobs_do_not_hold_back_anothers(store: Fixture) {
+    let (a, before) = (tenant("a"), store.transactions());
+    let missing = || Selection::Ids((0..256).map(|number| number.to_string()).collect());
+    assert!(join_all((0..20).map(|_| store.purge(&a, missing()))).await.iter().all(Result::is_ok));
+    // Another tenant's job joins the next transaction, so it waits for two of these at most.
+    assert!(store.transactions() - before >= 20);
 }

@@ -60,6 +60,7 @@ fn call(payload: &str) -> NewCall {
 
 fn ending(state: State, reason: &str) -> Ending {
     Ending {
+        function: "f".to_owned(),
         state,
         retry_after: Duration::from_secs(5),
         uses_attempt: true,

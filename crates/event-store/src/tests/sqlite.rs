@@ -10,13 +10,15 @@ async fn reopen(backend: Sqlite) -> Fixture {
 #[tokio::test]
 async fn a_full_disk_refuses_new_calls_and_delivers_those_that_it_has() {
     let folder = TempDir::new().unwrap();
-    Fixture::on(Sqlite::new(folder.path())).add(call("x")).await;
+    let id = Fixture::on(Sqlite::new(folder.path())).add(call("x")).await;
     let mut full = Sqlite::new(folder.path());
-    full.reserved_bytes = u64::MAX;
+    full.max_free_bytes = 1 << 20;
     let store = reopen(full).await;
     assert_eq!(store.enqueue(&tenant("a"), call("y"), UNLIMITED).await, Err(Error::DiskFull));
     assert!(!store.census().await.unwrap().1);
     assert_eq!(store.succeed("f").await, ["x"]);
+    let ended = store.look_up(&id).await.unwrap();
+    assert_eq!((ended.state, ended.result), (State::Finished, Bytes::new()));
 }
 
 #[tokio::test]

@@ -30,6 +30,8 @@ const MAX_CLAIM: usize = 16;
 const SLOW_DOWN: Backoff = Backoff::new(Duration::from_millis(50), Duration::from_secs(2));
 /// How often a paused tenant's queue looks at the caches again. That costs no query.
 const RECHECK: Duration = Duration::from_secs(1);
+/// A new namespace can be missing from the cache for a while, too.
+const MAX_MISSES: u32 = 60;
 /// Finds the calls whose wakeup went to a replica that has died since.
 const LIST_INTERVAL: Duration = Duration::from_mins(5);
 /// Timers do not follow the wall clock when that is changed.
@@ -51,6 +53,8 @@ struct Deliveries {
     running: JoinSet<bool>,
     refusals: u32,
     paused_until: Millis,
+    /// How often the tenant's namespace was not in the cache.
+    misses: u32,
 }
 
 impl Deliveries {
@@ -153,8 +157,11 @@ impl Dispatcher {
         let Some(Some(first)) = first.await else { return };
         match self.courier.tenants.standing(tenant) {
             Standing::Served => {}
-            Standing::Paused => return deliveries.paused_until = store.now() + millis(RECHECK),
-            Standing::Deleted => return queue.clear(),
+            Standing::Deleted if deliveries.misses == MAX_MISSES => return queue.clear(),
+            standing => {
+                deliveries.misses += u32::from(standing == Standing::Deleted);
+                return deliveries.paused_until = store.now() + millis(RECHECK);
+            }
         }
         let more = std::iter::from_fn(|| self.permits.try_acquire(&tenant.uid));
         let permits: Vec<_> = [first].into_iter().chain(more).take(room.min(MAX_CLAIM)).collect();

@@ -125,6 +125,7 @@ impl Attempt<'_> {
         let max_depth = if policy.reads_topic { MAX_DEPTH } else { MAX_DESTINATION_DEPTH };
         let kept = if reason.is_empty() { MAX_RECORDED_BYTES } else { MAX_FAILURE_BYTES };
         Ending {
+            function: self.function.clone(),
             state,
             retry_after: Duration::from_millis(
                 pause.min(self.deadline() - now).try_into().unwrap_or(0),

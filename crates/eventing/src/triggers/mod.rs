@@ -33,6 +33,7 @@ use crate::{
     tenants::{Standing, Tenants},
 };
 
+const LEFTOVER_INTERVAL: Duration = Duration::from_mins(10);
 const RETRY_DELAY: Duration = Duration::from_millis(500);
 
 pub struct Triggers {
@@ -102,24 +103,46 @@ impl Triggers {
         controller.resync.get_or_init(|| Arc::new(subscription.resyncer()));
         self.caches.iter().for_each(|(_, cache)| subscription.depend_on(cache));
         subscription.depend_on(&self.tenants.functions);
-        self.tenants.configs.follow_suspensions(manager, &subscription).await;
+        tokio::join!(
+            self.tenants.configs.follow_suspensions(manager, &subscription),
+            self.discard_leftovers(client)
+        );
         Ok(())
     }
 
-    /// Also discards the tenants whose namespace was deleted while nobody led.
+    /// Also discards those whose namespace was deleted while nobody led.
     async fn tenants_with_triggers(&self, client: &Client) -> anyhow::Result<HashSet<Arc<str>>> {
         let mut uids = HashSet::new();
         for tenant in self.store.tenants_with_triggers().await? {
-            if self.tenants.standing(&tenant) == Standing::Deleted {
-                let live = Api::<Namespace>::all(client.clone()).get_opt(&tenant.name).await?;
-                if live.and_then(|it| it.uid()).as_deref() != Some(&*tenant.uid) {
-                    self.store.discard(&tenant).await?;
-                    continue;
-                }
+            if !self.discard_if_deleted(client, &tenant).await? {
+                uids.insert(tenant.uid);
             }
-            uids.insert(tenant.uid);
         }
         Ok(uids)
+    }
+
+    /// No subscriber hears of a namespace that is deleted after it has lost its label.
+    async fn discard_leftovers(&self, client: &Client) {
+        loop {
+            for backlog in self.store.census().await.unwrap_or_default().0 {
+                // The next round tries again.
+                drop(self.discard_if_deleted(client, &backlog.tenant).await);
+            }
+            sleep(LEFTOVER_INTERVAL).await;
+        }
+    }
+
+    /// The cache may lag, so only an uncached read proves that a namespace is gone.
+    async fn discard_if_deleted(&self, client: &Client, tenant: &Tenant) -> anyhow::Result<bool> {
+        if self.tenants.standing(tenant) != Standing::Deleted {
+            return Ok(false);
+        }
+        let live = Api::<Namespace>::all(client.clone()).get_opt(&tenant.name).await?;
+        let is_deleted = live.and_then(|it| it.uid()).as_deref() != Some(&*tenant.uid);
+        if is_deleted {
+            self.store.discard(tenant).await?;
+        }
+        Ok(is_deleted)
     }
 }
 
@@ -139,12 +162,7 @@ impl Controller {
         }
         let store = &self.shared.store;
         let with_start = |(kind, trigger, definition): (&Kind, &&Resource, &&Definition)| {
-            // A timer that anybody has looked at before may have been fired up to now.
-            let start = match (kind, trigger.status.conditions.is_empty()) {
-                (Kind::Timer, true) => trigger.created.as_second(),
-                (Kind::Timer, false) => store.now() / 1000,
-                _ => 0,
-            };
+            let start = if *kind == Kind::Timer { timer::start(trigger).as_second() } else { 0 };
             event_store::Trigger { start, ..definition.record.clone() }
         };
         let rows = runnable().map(with_start).collect();
@@ -218,7 +236,8 @@ impl NamespaceSubscriber for Controller {
         let mut entries = Vec::new();
         for (kind, triggers) in &listed {
             let mut triggers: Vec<_> = triggers.iter().filter_map(|it| (**it).as_ref()).collect();
-            triggers.sort_by_key(|trigger| (trigger.spec.is_err(), trigger.created));
+            // An invalid trigger counts too, because it may still have its row.
+            triggers.sort_by_key(|trigger| trigger.created);
             entries.extend(triggers.into_iter().enumerate().map(|(older, trigger)| {
                 let definition = trigger.spec.as_ref().map_err(Fault::clone);
                 (

@@ -3,13 +3,14 @@
 use std::time::Duration;
 
 use event_store::{NewCall, Progress};
+use fission_api::conditions::{SCHEDULED, reasons};
 use jiff::Timestamp;
 use model::{Fault, pick_weighted};
 use rpc::v1::HttpRequest;
 use time_trigger::{Cron, TimerSpec};
 use tokio::time::sleep;
 
-use super::task::Task;
+use super::{resources::Resource, task::Task};
 use crate::policy::Payload;
 
 /// Ticks that were missed for longer than this are not made up.
@@ -17,6 +18,18 @@ const MAKE_UP_DEADLINE: Duration = Duration::from_hours(24);
 const MAX_TICKS_PER_STEP: usize = 100;
 /// The task wakes at least this often, in case the wall clock has been changed.
 const MAX_SLEEP: Duration = Duration::from_secs(10);
+
+/// From when a timer with no checkpoint is owed its ticks.
+pub fn start(timer: &Resource) -> Timestamp {
+    match timer.status.condition(SCHEDULED) {
+        None => timer.created,
+        Some(waiting) if waiting.reason == reasons::STORE_UNAVAILABLE => {
+            waiting.last_transition_time.0
+        }
+        // It has been fired until now, or was not meant to be.
+        Some(_) => Timestamp::now(),
+    }
+}
 
 fn ticks_after(cron: &Cron, checkpoint: i64, now: Timestamp) -> impl Iterator<Item = Timestamp> {
     let last = Timestamp::from_second(checkpoint).unwrap_or(now).max(now - MAKE_UP_DEADLINE);

@@ -53,6 +53,9 @@ fn to_json(tenant: &str, call: Invocation) -> Value {
         "depth": call.depth,
         "enqueuedAt": call.enqueued_at,
     });
+    if !call.due_at.is_empty() {
+        fields["dueAt"] = call.due_at.into();
+    }
     if !call.ended_at.is_empty() {
         fields[if call.state == "dead" { "diedAt" } else { "endedAt" }] = call.ended_at.into();
     }

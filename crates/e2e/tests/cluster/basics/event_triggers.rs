@@ -85,7 +85,7 @@ async fn a_topic_is_read_in_order_and_feeds_its_response_and_error_topics() -> R
     tenant.reports(TOPIC_READER, "failed", false, "FunctionNotFound").await?;
     let waiting = api.publish("errors", "waits").await?.concat();
     read_topic(&tenant, "failed", "errors", json!({})).await?;
-    api.reaches(&waiting, "succeeded").await?;
+    ensure_eq!(api.reaches(&waiting, "succeeded").await?["function"], "failed");
 
     let kafka = json!({"messageQueueType": "kafka", "topic": "t", "functionref": named("first")});
     tenant.apply(TOPIC_READER, "kafka", json!({"spec": kafka})).await?;

@@ -30,8 +30,10 @@ async fn preflight_sorts_resources_and_changes_nothing() -> Result<()> {
     run_with_input(&format!("kubectl apply -n {} -f -", tenant.name), &watcher.to_string()).await?;
     let before = tenant.list(FUNCTION, "").await?;
     let (code, report) = plugin(&arguments).await?;
-    let stops = items(&report["items"]).iter().filter(|item| item["verdict"] == "stops");
-    ensure_eq!(stops.map(|item| text(&item["name"])).collect::<Vec<_>>(), ["bad", "w"]);
+    for (verdict, names) in [("stops", &["bad"][..]), ("differs", &["sized", "w"])] {
+        let found = items(&report["items"]).iter().filter(|item| item["verdict"] == verdict);
+        ensure_eq!(found.map(|item| text(&item["name"])).collect::<Vec<_>>(), names);
+    }
     ensure_eq!((code, tenant.list(FUNCTION, "").await?), (1, before));
     Ok(())
 }

@@ -27,7 +27,7 @@ async fn tenants_shows_phases_use_and_limits() -> Result<()> {
         ensure_eq!((code, rows.len()), (0, 1));
         ensure_eq!(
             rows[0]["phases"],
-            json!({"executor": "Active", "router": "Active", "buildermgr": "Active"})
+            json!({"executor": "Active", "router": "Active", "buildermgr": "Active", "eventing": "Active"})
         );
         ensure_eq!(rows[0]["usage"]["functions"]["used"], 1);
         ensure_eq!(rows[0]["usage"]["pods"], json!({"used": 1, "limit": 1}));

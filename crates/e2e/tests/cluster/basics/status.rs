@@ -73,7 +73,7 @@ async fn tenants_can_be_listed_in_pages_and_watched() -> Result<()> {
     let in_phase = |event: &Value, name: &str, phase: &str| {
         let replicas = items(&event["changed"]["replicas"]);
         event["changed"]["namespace"] == name
-            && field_set(replicas, "component").len() == 3
+            && field_set(replicas, "component").len() == Component::ALL.len()
             && replicas.iter().all(|replica| replica["phase"] == phase)
     };
     let mut watch =

@@ -97,7 +97,7 @@ async fn the_plugin_works_with_a_tenants_roles_alone() -> Result<()> {
         ensure!(error.contains(cause), "`{arguments}`: {error}");
     }
 
-    let good = run("edit", "invoke f --async -d good", 0).await?;
+    let good = run("edit", "invoke f --async -d good --dedup-key café -H x-shop:café", 0).await?;
     ensure!(run("view", &format!("invocation {good} --wait 1m"), 0).await?.contains("re: good"));
     let ids = [
         run("edit", "invoke f --async -d bad", 0).await?,
@@ -116,7 +116,9 @@ async fn the_plugin_works_with_a_tenants_roles_alone() -> Result<()> {
     inbox.answer(|_| Some(200));
     ensure_eq!(run("edit", &format!("dlq redrive {}", ids[0]), 0).await?, "Redriven: 1");
     api.reaches(&ids[0], "succeeded").await?;
-    run("edit", &format!("dlq purge {}", ids[0]), 1).await?;
+    for verb in ["show", "purge"] {
+        run("edit", &format!("dlq {verb} {}", ids[0]), 1).await?;
+    }
     ensure_eq!(run("edit", "dlq purge --all", 0).await?, "Purged: 1");
     others.dead_letters(1).await?;
 

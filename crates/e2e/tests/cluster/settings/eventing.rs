@@ -69,6 +69,13 @@ async fn a_full_disk_refuses_new_calls_and_delivers_the_stored_ones() -> Result<
         run(&format!("kubectl patch deployment eventing -n {HOME} -p {patch}")).await
     };
     set_volume(json!({"medium": "Memory", "sizeLimit": "80Mi"})).await?;
+    let outcome = fill_the_disk(&cluster).await;
+    // Helm does not own these fields, so they would keep it from mounting a claim again.
+    set_volume(json!({"medium": null, "sizeLimit": null})).await?;
+    outcome
+}
+
+async fn fill_the_disk(cluster: &Cluster) -> Result<()> {
     cluster.settled().await?;
     let (inbox, tenant) = (Inbox::start().await?, cluster.tenant("disk").await?);
     let (function, api) =
