@@ -39,6 +39,12 @@ rules:
   - apiGroups: [fission.io]
     resources: {{ toJson $kinds }}
     verbs: {{ toJson $verbs }}
+  {{- if $edits }}
+  {{- /* Fission's CLI asks for a rebuild by writing this status. */}}
+  - apiGroups: [fission.io]
+    resources: [packages/status]
+    verbs: [get, update, patch]
+  {{- end }}
   - apiGroups: [""]
     resources: [configmaps{{ if $edits }}, secrets{{ end }}]
     verbs: {{ toJson $verbs }}

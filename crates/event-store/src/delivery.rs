@@ -162,7 +162,7 @@ impl Transaction {
         self.wake(&call.queue, due);
     }
 
-    async fn conclude(&mut self, call: Call, ending: Ending, quota: Quota) -> Result<State> {
+    async fn conclude(&mut self, mut call: Call, ending: Ending, quota: Quota) -> Result<State> {
         let Ending { mut state, mut reason, follow_up, stop_follow_up, .. } = ending;
         let mut follow_ups = match follow_up {
             Some(FollowUp::Call(call)) => vec![call],
@@ -179,6 +179,8 @@ impl Transaction {
             follow_ups.clear();
             if reason.is_empty() {
                 QUEUE_FULL.clone_into(&mut reason);
+                // A success's response may be large, and no quota counts a dead letter's.
+                call.result.clear();
             }
         }
         if !reason.is_empty() && follow_ups.is_empty() {

@@ -92,6 +92,9 @@ fn unreachable(cause: String) -> Response<Either<Incoming, Full<Bytes>>> {
     let body = serde_json::json!({ "component": "fetcher", "reason": "router_unavailable", "message": message });
     let mut response = Response::new(Either::Right(Full::new(body.to_string().into())));
     *response.status_mut() = StatusCode::BAD_GATEWAY;
-    response.headers_mut().insert("content-type", HeaderValue::from_static("application/json"));
+    for (name, value) in [("content-type", "application/json"), ("x-fission-component", "fetcher")]
+    {
+        response.headers_mut().insert(name, HeaderValue::from_static(value));
+    }
     response
 }

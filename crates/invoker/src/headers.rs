@@ -107,7 +107,7 @@ pub fn is_reserved(name: &HeaderName) -> bool {
     starts_with("x-fission-function-")
         || starts_with("x-fission-params-")
         || starts_with("x-fission-timer-")
-|| starts_with("x-fission-invocation-")
+        || starts_with("x-fission-invocation-")
         // A function could replay a signature.
         || starts_with("x-fission-auth-")
         || name.clone().eq("x-fission-full-url".bytes())

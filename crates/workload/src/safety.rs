@@ -229,8 +229,8 @@ pub fn may_inherit(key: &str, value: &str) -> bool {
         "cni.projectcalico.org/",
     ];
     // Where function pods share the install's namespace, its Services would select this one.
-    let is_component =
-        key == "svc" && ["executor", "router", "buildermgr", "storagesvc"].contains(&value);
+    let is_component = key == "svc"
+        && ["executor", "router", "buildermgr", "eventing", "storagesvc"].contains(&value);
     // This label would make a build pod count as a function pod.
     let is_type = key == fission_api::labels::EXECUTOR_TYPE;
     !is_component && !is_type && !PREFIXES.iter().any(|prefix| key.starts_with(prefix))
@@ -309,7 +309,7 @@ mod tests {
     fn keys_that_weaken_a_pod_or_impersonate_a_component_are_not_inherited() {
         assert!(!may_inherit("container.apparmor.security.beta.kubernetes.io/py", "unconfined"));
         assert!(!may_inherit("sidecar.istio.io/userVolumeMount", "{}"));
-        assert!(!may_inherit("svc", "router"));
+        assert!(!may_inherit("svc", "router") && !may_inherit("svc", "eventing"));
         assert!(may_inherit("svc", "billing") && may_inherit("sidecar.istio.io/inject", "true"));
     }
 

@@ -4,6 +4,7 @@ use std::{
     fs::{self, File},
     io::{self, Read, Write},
     path::{Path, PathBuf},
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
 };
 
 use anyhow::{Context, ensure};
@@ -29,6 +30,8 @@ const SETTINGS: &str = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;
 
 pub struct Sqlite {
     folder: PathBuf,
+    /// A server that has used one database must not find another when it reconnects.
+    has_connected: AtomicBool,
     /// Lets a test pretend that the disk is nearly full.
     pub(crate) max_free_bytes: u64,
 }
@@ -41,7 +44,7 @@ struct SqliteConnection {
 
 impl Sqlite {
     pub fn new(folder: &Path) -> Self {
-        Self { folder: folder.to_owned(), max_free_bytes: u64::MAX }
+        Self { folder: folder.to_owned(), has_connected: false.into(), max_free_bytes: u64::MAX }
     }
 
     pub(crate) fn file(&self) -> PathBuf {
@@ -88,7 +91,7 @@ impl Sqlite {
 
     fn apply_restore(&self) -> anyhow::Result<()> {
         let restored = self.folder.join(RESTORED);
-        if restored.exists() {
+        if !self.has_connected.load(Relaxed) && restored.exists() {
             remove_if_present(&self.folder.join(format!("{DATABASE}-wal")))?;
             remove_if_present(&self.folder.join(format!("{DATABASE}-shm")))?;
             fs::rename(restored, self.file())?;
@@ -125,6 +128,7 @@ impl Backend for Sqlite {
         connection.run_script("BEGIN IMMEDIATE").await?;
         schema::migrate(&mut connection).await?;
         connection.run_script("COMMIT").await?;
+        self.has_connected.store(true, Relaxed);
         Ok(Box::new(connection))
     }
 }

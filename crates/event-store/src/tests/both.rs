@@ -143,6 +143,7 @@ async fn a_follow_up_is_queued_with_the_end_of_its_call_or_not_at_all(store: Fix
             store.finish(&a, &lease, ending.clone(), quota).await.unwrap();
         }
         let ended = store.look_up(&id).await.unwrap();
+        assert!(ended.reason != QUEUE_FULL || ended.result.is_empty());
         (ended.state, ended.reason)
     };
     assert_eq!(end(&success, Quota { events: Some(1), bytes: None }).await.0, State::Finished);

@@ -49,6 +49,19 @@ async fn a_backup_of_a_running_store_is_restored_at_the_next_start() {
 }
 
 #[tokio::test]
+async fn a_reconnect_does_not_put_a_backup_in_place() {
+    let folder = TempDir::new().unwrap();
+    let (files, mut backup) = (Sqlite::new(folder.path()), Vec::new());
+    let mut connection = files.connect().await.unwrap();
+    files.back_up(&mut backup).unwrap();
+    schema::set_meta(&mut *connection, "later", "yes").await.unwrap();
+    files.restore(&backup[..]).unwrap();
+    drop(connection);
+    let mut connection = files.connect().await.unwrap();
+    assert_eq!(schema::meta(&mut *connection, "later").await.unwrap().unwrap(), "yes");
+}
+
+#[tokio::test]
 async fn a_store_of_a_later_release_is_left_alone() {
     let folder = TempDir::new().unwrap();
     let mut connection = Sqlite::new(folder.path()).connect().await.unwrap();
