@@ -3,6 +3,7 @@
 use std::{
     collections::HashMap,
     error::Error,
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -42,13 +43,17 @@ impl PeerPool {
     }
 
     /// Makes the call on one replica. It tries another only if it cannot connect, so a call is
-    /// never sent twice.
-    pub async fn call<T, F>(&self, call: impl FnOnce(Connection) -> F) -> tonic::Result<T>
+    /// never sent twice. Calls with the same `affinity` prefer the same replica.
+    pub async fn call<T, F>(
+        &self,
+        affinity: Option<&str>,
+        call: impl FnOnce(Connection) -> F,
+    ) -> tonic::Result<T>
     where
         F: Future<Output = tonic::Result<tonic::Response<T>>>,
     {
         let mut cause = "none of its pods is running".to_owned();
-        for (peer, replica) in self.candidates() {
+        for (peer, replica) in self.candidates(affinity) {
             let pooled = match replica.connection(&peer).await {
                 Ok(pooled) => pooled,
                 Err(error) => {
@@ -75,7 +80,7 @@ impl PeerPool {
     }
 
     /// The best replica comes first. One that is stopping is the last resort.
-    fn candidates(&self) -> Vec<(Peer, Arc<Replica>)> {
+    fn candidates(&self, affinity: Option<&str>) -> Vec<(Peer, Arc<Replica>)> {
         let mut peers = self.peers.all();
         peers.retain(|peer| peer.component == self.component && peer.running);
         let mut replicas = self.replicas.lock();
@@ -87,10 +92,16 @@ impl PeerPool {
         let mut candidates: Vec<_> = peers.into_iter().map(with_state).collect();
         candidates.sort_by_cached_key(|(peer, replica)| {
             let has_failed = replica.failed.lock().is_some_and(|at| at.elapsed() < AVOID_FOR);
-            (!peer.ready, has_failed, fastrand::u32(..))
+            (!peer.ready, has_failed, rank(affinity, &peer.pod))
         });
         candidates
     }
+}
+
+/// Rendezvous hashing, so that every process agrees, and a lost replica moves only its own keys.
+fn rank(affinity: Option<&str>, pod: &str) -> u64 {
+    let hasher = BuildHasherDefault::<DefaultHasher>::default();
+    affinity.map_or_else(|| fastrand::u64(..), |key| hasher.hash_one((key, pod)))
 }
 
 impl Replica {
@@ -111,5 +122,21 @@ impl Replica {
         let pooled = Arc::new(PooledConnection { connection, opened: Instant::now() });
         connections.push(pooled.clone());
         Ok(pooled)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashSet;
+
+    use super::*;
+
+    #[test]
+    fn a_key_keeps_its_replica_and_keys_spread_over_all() {
+        let best = |key: Option<&str>| ["a", "b", "c"].into_iter().min_by_key(|pod| rank(key, pod));
+        let used = |pick: &dyn Fn(u32) -> _| (0..200).map(pick).collect::<HashSet<_>>().len();
+        assert_eq!(used(&|_| best(Some("tenant"))), 1);
+        assert_eq!(used(&|n| best(Some(&format!("tenant{n}")))), 3);
+        assert_eq!(used(&|_| best(None)), 3);
     }
 }

@@ -132,7 +132,7 @@ impl Courier {
         };
         let sent = self
             .routers
-            .call(|router| async { DeliveriesClient::new(router).deliver(delivery).await });
+            .call(None, |router| async { DeliveriesClient::new(router).deliver(delivery).await });
         sent.await.unwrap_or_else(|status| {
             tracing::debug!(cause = status.message(), "a router did not take a delivery");
             interrupted("router_unavailable")

@@ -104,7 +104,7 @@ impl Events {
         let (head, body) = invoker::request_to_store(call).into_parts();
         let (body, _memory) = self.read(&tenant, body).await?;
         let request = EnqueueRequest {
-            tenant: Some(tenant),
+            tenant: Some(tenant.clone()),
             function,
             function_uid,
             request: Some(HttpRequest::pack(&head, body)),
@@ -112,7 +112,8 @@ impl Events {
             delay_millis: delay.as_millis() as u64,
             depth,
         };
-        let accepted = self.ask(|mut store| async move { store.enqueue(request).await }).await?;
+        let accepted =
+            self.ask(&tenant, |mut store| async move { store.enqueue(request).await }).await?;
         let id = accepted.invocation_ids.concat();
         let body = Json(json!({ "invocationId": id }));
         Ok((StatusCode::ACCEPTED, [(INVOCATION_ID, id)], body).into_response())
@@ -135,9 +136,14 @@ impl Events {
         head.uri = http::Uri::default();
         let (body, _memory) = self.read(&tenant, body).await?;
         let event = Some(HttpRequest::pack(&head, body));
-        let request =
-            PublishRequest { tenant: Some(tenant), topic: topic.to_owned(), request: event, depth };
-        let accepted = self.ask(|mut store| async move { store.publish(request).await }).await?;
+        let request = PublishRequest {
+            tenant: Some(tenant.clone()),
+            topic: topic.to_owned(),
+            request: event,
+            depth,
+        };
+        let accepted =
+            self.ask(&tenant, |mut store| async move { store.publish(request).await }).await?;
         let body = json!({ "topic": topic, "invocationIds": accepted.invocation_ids });
         Ok((StatusCode::ACCEPTED, Json(body)).into_response())
     }

@@ -86,7 +86,9 @@ fn to_json(tenant: &str, call: Invocation) -> Value {
 impl Events {
     pub async fn invocation(&self, tenant: TenantId, id: &str) -> Result<Response, Refusal> {
         let request = GetInvocationRequest { tenant: Some(tenant.clone()), id: id.to_owned() };
-        let call = self.ask(|mut store| async move { store.get_invocation(request).await }).await?;
+        let call = self
+            .ask(&tenant, |mut store| async move { store.get_invocation(request).await })
+            .await?;
         Ok(Json(to_json(&tenant.name, call)).into_response())
     }
 
@@ -98,8 +100,9 @@ impl Events {
         let (page_size, page_token) = (query.limit, query.token);
         let request =
             ListDeadLettersRequest { tenant: Some(tenant.clone()), page_size, page_token };
-        let page =
-            self.ask(|mut store| async move { store.list_dead_letters(request).await }).await?;
+        let page = self
+            .ask(&tenant, |mut store| async move { store.list_dead_letters(request).await })
+            .await?;
         let messages = page.invocations.into_iter().map(|call| to_json(&tenant.name, call));
         let body =
             json!({ "messages": Vec::from_iter(messages), "nextToken": page.next_page_token });
@@ -107,14 +110,16 @@ impl Events {
     }
 
     pub async fn redrive(&self, tenant: TenantId, body: Body) -> Result<Response, Refusal> {
-        let request = self.selection(tenant, body).await?;
-        let affected = self.ask(|mut store| async move { store.redrive(request).await }).await?;
+        let request = self.selection(tenant.clone(), body).await?;
+        let affected =
+            self.ask(&tenant, |mut store| async move { store.redrive(request).await }).await?;
         Ok(Json(json!({ "count": affected.count })).into_response())
     }
 
     pub async fn purge(&self, tenant: TenantId, body: Body) -> Result<Response, Refusal> {
-        let request = self.selection(tenant, body).await?;
-        let affected = self.ask(|mut store| async move { store.purge(request).await }).await?;
+        let request = self.selection(tenant.clone(), body).await?;
+        let affected =
+            self.ask(&tenant, |mut store| async move { store.purge(request).await }).await?;
         Ok(Json(json!({ "count": affected.count })).into_response())
     }
 

@@ -9,7 +9,7 @@ use axum::response::Response;
 use fair_queue::FairQueue;
 use invoker::{Failure, RequestId};
 use model::Limit;
-use rpc::v1::events_client::EventsClient;
+use rpc::v1::{TenantId, events_client::EventsClient};
 use runtime::{Connection, PeerPool};
 use tonic::Code;
 
@@ -74,8 +74,11 @@ impl Events {
         self.pool.as_ref().ok_or_else(|| Refusal::new(Failure::EventingDisabled, message))
     }
 
+    /// A tenant's operations take turns in the store, so on one replica they share commits, while
+    /// on several they would wait for each other's.
     async fn ask<T, F>(
         &self,
+        tenant: &TenantId,
         call: impl FnOnce(EventsClient<Connection>) -> F,
     ) -> Result<T, Refusal>
     where
@@ -84,6 +87,6 @@ impl Events {
         let client = |connection| {
             EventsClient::new(connection).max_decoding_message_size(rpc::MAX_EVENT_MESSAGE_BYTES)
         };
-        Ok(self.pool()?.call(|connection| call(client(connection))).await?)
+        Ok(self.pool()?.call(Some(&tenant.uid), |connection| call(client(connection))).await?)
     }
 }
