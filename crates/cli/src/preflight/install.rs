@@ -73,7 +73,7 @@ async fn fission_notes(cluster: &Cluster) -> anyhow::Result<Vec<String>> {
     if with_timeout(api.get_opt("fission-validating-webhooks")).await?.is_some() {
         notes.push(match is_installed {
             true => "Fission's webhooks check the resources of every namespace. Keep them running until Fission is uninstalled.",
-            false => "Fission's webhooks are left over, and will refuse every write. Delete fission-validating-webhooks and fission-mutating-webhooks.",
+            false => "Fission's webhooks are left over, and will refuse writes to Functions and other kinds. Delete fission-validating-webhooks and fission-mutating-webhooks.",
         }.to_owned());
     }
     Ok(notes)

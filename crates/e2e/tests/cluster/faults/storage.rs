@@ -18,7 +18,8 @@ async fn archives_survive_helm_uninstall_and_a_reinstall_adopts_their_claim() ->
 
     ensure_eq!(claim().await?["metadata"]["uid"], before["metadata"]["uid"]);
     let manifest = e2e::command::run("helm get manifest fissile --namespace fission").await?;
-    ensure_eq!(manifest.matches("\nkind: PersistentVolumeClaim\n").count(), 1);
+    // The other claim is the event store's.
+    ensure_eq!(manifest.matches("\nkind: PersistentVolumeClaim\n").count(), 2);
     ensure_eq!(cluster.storage().await?.download(&id).await?, "precious");
     Ok(())
 }
