@@ -209,9 +209,8 @@ impl Transaction {
         let random = uuid::Uuid::new_v4().as_u64_pair();
         let id = format!("{:012x}{:04x}{:016x}", self.now, random.0 >> 48, random.1);
         let since = self.now.saturating_add(millis(call.delay));
-        let is_blocked = self.first_in_order(call.order_key.as_deref()).await?.is_some();
+        let due = self.join_order(call.order_key.as_deref(), since).await?;
         let (queue, size) = (call.trigger.as_ref().unwrap_or(&call.function), call.size() as i64);
-        self.totals.sequence += 1;
         self.count(State::Pending, 1, size);
         self.sweep_after(State::Pending, since);
         self.execute(sql!(
@@ -225,20 +224,27 @@ impl Transaction {
             &call.function,
             self.now,
             since,
-            if is_blocked { BLOCKED } else { since },
+            due,
             call.depth,
             size,
             call.dedup_key.as_ref(),
             call.order_key.as_ref(),
             &call.payload,
         ));
-        if !is_blocked {
+        if due != BLOCKED {
             self.wake(queue, since);
         }
         Ok(id)
     }
 
-    pub async fn first_in_order(&mut self, key: Option<&str>) -> Result<Option<Call>> {
+    /// Takes the next sequence number for a call, and returns its `due`.
+    pub async fn join_order(&mut self, key: Option<&str>, earliest: Millis) -> Result<Millis> {
+        let is_blocked = self.first_in_order(key).await?.is_some();
+        self.totals.sequence += 1;
+        Ok(if is_blocked { BLOCKED } else { earliest })
+    }
+
+    async fn first_in_order(&mut self, key: Option<&str>) -> Result<Option<Call>> {
         let Some(key) = key else { return Ok(None) };
         let text = select_calls!("order_key = $2 ORDER BY sequence LIMIT 1");
         Ok(self.query_one(sql!(text, self.tenant(), key)).await?.map(Call::from))

@@ -1,12 +1,8 @@
 //! Listing, redriving and purging one tenant's dead letters.
 
 use crate::{
-    Call, Millis, Result, State, Store, Tenant,
-    calls::{BLOCKED, select_calls},
-    sql::sql,
-    sweep::BATCH,
-    transaction::Transaction,
-    triggers::is_trigger,
+    Call, Millis, Result, State, Store, Tenant, calls::select_calls, sql::sql, sweep::BATCH,
+    transaction::Transaction, triggers::is_trigger,
 };
 
 /// A place in the list of dead letters, which is oldest first.
@@ -117,8 +113,7 @@ impl Transaction {
         let queue = if is_orphan { &call.function } else { &call.queue };
         // A trigger's events go to the end of its queue, and run one at a time.
         let order_key = Some(queue.as_str()).filter(|queue| is_trigger(queue));
-        let due = if self.first_in_order(order_key).await?.is_some() { BLOCKED } else { self.now };
-        self.totals.sequence += 1;
+        let due = self.join_order(order_key, self.now).await?;
         self.count(State::Dead, -1, 0);
         self.count(State::Pending, 1, 0);
         self.sweep_after(State::Pending, self.now);

@@ -41,7 +41,7 @@ pub struct Backlog {
 }
 
 impl Store {
-    /// One query for all tenants, and whether the disk has room for a call of 1 MiB.
+    /// One query for all tenants, and whether the disk has room for a call with the largest body.
     pub async fn census(&self) -> Result<(Vec<Backlog>, bool)> {
         self.run(None, async |tx| {
             let text = "SELECT uid, name, pending, dead, queued_bytes,
@@ -59,7 +59,8 @@ impl Store {
                 ),
                 needs_sweep: row.integer() <= now,
             };
-            Ok((tx.query(sql!(text, now)).await?.into_iter().map(backlog).collect(), tx.has_room(1 << 20)))
+            let backlogs = tx.query(sql!(text, now)).await?.into_iter().map(backlog).collect();
+Ok((backlogs, tx.has_room(model::events::MAX_BODY_BYTES)))
         })
         .await
     }

@@ -99,9 +99,9 @@ pub async fn invoke(
     let (mut request, body) = args.content.into_request(args.method)?;
     let mode = args.is_async.then(|| "async".to_owned());
     for (name, value) in [(INVOKE_MODE, mode), (DELAY, args.delay), (DEDUP_KEY, args.dedup_key)] {
-        request = value
-            .into_iter()
-            .fold(request, |request, value| request.header(name, value.as_bytes()));
+        if let Some(value) = value {
+            request = request.header(name, value.as_bytes());
+        }
     }
     let path = args.path.strip_prefix('/').unwrap_or(&args.path);
     ensure!(format!("/{path}").parse::<http::Uri>().is_ok(), "--path must be escaped as in a URL");
