@@ -370,6 +370,27 @@ fetcher:
     requests: {cpu: 10m, memory: 16Mi}
     limits: {}
 
+# The pod that reads a MessageQueueTrigger's broker. It uses the fetcher's imagePullSecrets.
+connector:
+  resources:
+    requests: {cpu: 10m, memory: 16Mi}
+    limits: {}
+
+# The Kafka cluster that MessageQueueTriggers of the kind `fission` read.
+kafka:
+  enabled: false
+  # HOST:PORT, with commas between.
+  brokers: ""
+  # The namespaces that may use it. Each must exist, and gets a copy of the key below in a Secret.
+  tenants: []
+  authentication:
+    tls:
+      enabled: false
+      # PEM text, as --set-file gives it. Without caCert, the public CAs are trusted.
+      caCert: ""
+      userCert: ""
+      userKey: ""
+
 # A pod spec that is merged into every function pod, under the Environment's own.
 runtimePodSpec:
   enabled: false

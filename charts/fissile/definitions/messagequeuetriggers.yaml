@@ -34,7 +34,7 @@ spec:
     name: v1
     schema:
       openAPIV3Schema:
-        description: Calls a function with each event of a topic, in order.
+        description: Calls a function with each message of a topic.
         properties:
           apiVersion:
             type: string
@@ -43,18 +43,18 @@ spec:
           metadata:
             type: object
           spec:
-            description: Calls a function with each event of a topic, in order.
+            description: Calls a function with each message of a topic.
             properties:
               contentType:
-                description: The Content-Type that the function sees. By default it is the publisher's.
+                description: The Content-Type that the function sees. By default it is the message's.
                 nullable: true
                 type: string
               cooldownPeriod:
-                description: Has no effect on `statestore`.
+                description: Has no effect.
                 nullable: true
                 type: integer
               errorTopic:
-                description: Gets each event that has failed for good.
+                description: Gets each message that has failed for good.
                 nullable: true
                 type: string
               functionref:
@@ -81,38 +81,40 @@ spec:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               maxReplicaCount:
-                description: Has no effect on `statestore`.
+                description: >-
+                  How many of a broker's messages are worked on at once, times the key
+                  `concurrent`. Default 100.
                 nullable: true
                 type: integer
               maxRetries:
-                description: How often a failed event is tried again. Default 0.
+                description: How often a failed message is tried again. Default 0.
                 nullable: true
                 type: integer
               messageQueueType:
-                description: Fissile runs only `statestore`, which reads a topic of this namespace.
+                description: "`kafka`, `nats-jetstream`, `rabbitmq`, `redis` or `aws-sqs-queue` for a broker, or `statestore` for a topic of this namespace."
                 nullable: true
                 type: string
               metadata:
                 additionalProperties:
                   type: string
-                description: Has no effect on `statestore`.
+                description: The broker's address and options.
                 nullable: true
                 type: object
               minReplicaCount:
-                description: Has no effect on `statestore`.
+                description: Has no effect.
                 nullable: true
                 type: integer
               mqtkind:
-                description: "`fission` or `keda`. It has no effect on `statestore`."
+                description: "`keda` reads the broker that metadata names, and `fission` the install's Kafka."
                 nullable: true
                 type: string
               podspec:
-                description: Has no effect on `statestore`.
+                description: Resources and scheduling for the pod that reads the broker.
                 nullable: true
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               pollingInterval:
-                description: Has no effect on `statestore`.
+                description: The seconds between two measurements of a broker's lag. Default 30.
                 nullable: true
                 type: integer
               respTopic:
@@ -120,11 +122,11 @@ spec:
                 nullable: true
                 type: string
               secret:
-                description: Has no effect on `statestore`.
+                description: A Secret whose keys are added to metadata.
                 nullable: true
                 type: string
               topic:
-                description: The topic to read.
+                description: The topic, subject, queue or list to read.
                 nullable: true
                 type: string
             type: object

@@ -85,3 +85,8 @@
   for: 5m
   severity: info
   summary: '{{ $labels.tenant }} has {{ $value }} dead letters.'
+- alert: FissileBrokerTriggerDown
+  expr: max by (trigger_namespace, trigger_name) (fission_mqt_status{INSTALL}) < 1
+  for: 15m
+  severity: info
+  summary: The MessageQueueTrigger {{ $labels.trigger_namespace }}/{{ $labels.trigger_name }} is not delivering its messages.

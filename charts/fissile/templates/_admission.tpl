@@ -77,3 +77,8 @@ matchConditions:
   - name: new-spec
     expression: oldObject == null || object.?spec != oldObject.?spec
 {{- end }}
+
+{{/* The values of messageQueueType that a connector reads. */}}
+{{- define "fissile.brokerTypes" -}}
+["kafka", "nats-jetstream", "rabbitmq", "redis", "aws-sqs-queue"]
+{{- end }}

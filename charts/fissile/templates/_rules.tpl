@@ -2,10 +2,10 @@
 
 {{- define "fissile.tenantRules.executor" -}}
 - apiGroups: [fission.io]
-  resources: [environments, packages, functions]
+  resources: [environments, packages, functions, messagequeuetriggers]
   verbs: [list, watch]
 - apiGroups: [fission.io]
-  resources: [environments/status, functions/status]
+  resources: [environments/status, functions/status, messagequeuetriggers/status]
   verbs: [patch]
 - apiGroups: [""]
   resources: [services]

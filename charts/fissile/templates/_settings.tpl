@@ -55,6 +55,14 @@ FISSILE_RESTRICTED_BY_DEFAULT: "true"
 ADOPT_EXISTING_RESOURCES: {{ .Values.executor.adoptExistingResources | quote }}
 {{ include "fissile.fetcherSettings" . }}
 {{ include "fissile.traceSettings" . }}
+CONNECTOR_IMAGE: {{ include "fissile.image" (list . "connector") | quote }}
+{{- $resources := dict }}
+{{- range $bound, $amounts := (.Values.connector).resources | default (dict "requests" (dict "cpu" "10m" "memory" "16Mi")) }}
+{{- $texts := dict }}
+{{- range $name, $amount := $amounts }}{{ with include "fissile.text" $amount }}{{ $_ := set $texts $name . }}{{ end }}{{ end }}
+{{- $_ := set $resources $bound $texts }}
+{{- end }}
+CONNECTOR_RESOURCES: {{ toJson $resources | quote }}
 FISSILE_NETWORK_POLICY: {{ .Values.networkPolicy.enabled | quote }}
 RUNTIME_IMAGE_PULL_POLICY: {{ .Values.pullPolicy }}
 {{- if (.Values.runtimePodSpec).enabled }}

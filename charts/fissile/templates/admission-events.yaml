@@ -39,7 +39,7 @@ spec:
     {{- include "fissile.tenantVariables" . | nindent 4 }}
     - name: spec
       expression: dyn(object).spec
-    {{- range $name, $field := dict "watched" "namespace" "kind" "type" "queue" "messageQueueType" "topic" "topic" "respTopic" "respTopic" "errorTopic" "errorTopic" }}
+    {{- range $name, $field := dict "watched" "namespace" "kind" "type" "queue" "messageQueueType" "topic" "topic" "respTopic" "respTopic" "errorTopic" "errorTopic" "mqtkind" "mqtkind" }}
     - name: {{ $name }}
       expression: {{ printf "isSet(variables.spec[?'%s']) ? string(variables.spec['%s']) : ''" $field $field | include "fissile.cel" }}
     {{- end }}
@@ -47,7 +47,19 @@ spec:
       expression: variables.isTenant && request.resource.resource == 'kuberneteswatchtriggers'
     - name: isReader
       expression: variables.isTenant && variables.queue.lowerAscii() == 'statestore'
+    - name: isBroker
+      expression: variables.isTenant && variables.queue.lowerAscii().trim() in {{ include "fissile.brokerTypes" . }}
   validations:
+    - expression: "!variables.isBroker || variables.topic != ''"
+      message: "spec.topic: is required"
+    - expression: "!variables.isBroker || variables.mqtkind.lowerAscii() in ['', 'keda', 'fission']"
+      message: "spec.mqtkind: must be keda or fission"
+    - expression: "!variables.isBroker || variables.mqtkind.lowerAscii() != 'fission' || variables.queue.lowerAscii().trim() == 'kafka'"
+      message: "spec.mqtkind: must be keda, because the kind fission reads only Kafka"
+    {{- range list "maxRetries" "maxReplicaCount" }}
+    - expression: {{ printf "!variables.isBroker || !isSet(variables.spec.?%s) || variables.spec.%s >= 0" . . | include "fissile.cel" }}
+      message: "spec.{{ . }}: must not be negative"
+    {{- end }}
     - expression: "!variables.isWatch || variables.watched in ['', request.namespace]"
       messageExpression: >-
         'spec.namespace: cannot refer to namespace ' + strings.quote(variables.watched) + ' from namespace ' + strings.quote(request.namespace)
@@ -57,7 +69,7 @@ spec:
     - expression: "!variables.isReader || {{ if ne $field "topic" }}variables.{{ $field }} == '' || {{ end }}variables.{{ $field }}.matches({{ $topic }})"
       message: "spec.{{ $field }}: {{ $topicCause }}"
     {{- if ne $field "topic" }}
-    - expression: "!variables.isReader || variables.{{ $field }} != variables.topic"
+    - expression: "!(variables.isReader || variables.isBroker) || variables.{{ $field }} == '' || variables.{{ $field }} != variables.topic"
       message: "spec.{{ $field }}: must differ from spec.topic"
     {{- end }}
     {{- end }}

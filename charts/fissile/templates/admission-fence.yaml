@@ -90,7 +90,7 @@ spec:
         && subject['namespace'] + ':' + subject.name == variables.subjectOfRole[?object.roleRef.name].orValue(''))
       message: "subjects: the control plane may bind this role only to the account that it is meant for"
       reason: Forbidden
-    {{- /* `container` functions run under the namespace's default account, with no token. */}}
+    {{- /* `container` functions and connectors run under the namespace's default account, with no token for the API server. */}}
     - expression: >-
         !(variables.writes in ['Deployment', 'Job'] || variables.writes == 'Pod' && oldObject == null)
         || variables.pod.?serviceAccountName.orValue('') == variables.account
@@ -103,7 +103,8 @@ spec:
         {{- if not (toJson $overlays.Deployment | lower | contains "serviceaccounttoken") }}
         && !variables.pod.?automountServiceAccountToken.orValue(true)
         && !variables.pod.?volumes.orValue([]).exists(volume, has(volume.projected) && volume.projected.sources != null
-        && volume.projected.sources.exists(source, has(source.serviceAccountToken)))
+        && volume.projected.sources.exists(source, has(source.serviceAccountToken)
+        && source.serviceAccountToken.?audience.orValue('') != 'fissile-tenant-api'))
         {{- end }}
       messageExpression: "'serviceAccountName: the control plane may run pods only as ' + variables.account"
       reason: Forbidden

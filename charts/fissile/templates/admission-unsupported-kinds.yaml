@@ -15,14 +15,20 @@ spec:
         resources: [canaryconfigs, kuberneteswatchtriggers, messagequeuetriggers]
   variables:
     {{- include "fissile.tenantVariables" . | nindent 4 }}
+    - name: queue
+      expression: "string(dyn(object).spec.?messageQueueType.orValue('')).lowerAscii().trim()"
+    - name: isBroker
+      expression: variables.queue in {{ include "fissile.brokerTypes" . }}
   validations:
     - expression: >-
         !variables.isTenant || request.kind.kind != 'MessageQueueTrigger'
-        || string(dyn(object).spec.?messageQueueType.orValue('')).lowerAscii() == 'statestore'
-      message: "Fissile runs only MessageQueueTriggers of the type statestore: this one is stored, and has no effect"
+        || variables.isBroker || variables.queue == 'statestore'
+      message: "Fissile runs only MessageQueueTriggers of the types {{ include "fissile.brokerTypes" . | fromJsonArray | join ", " }} and statestore: this one is stored, and has no effect"
     {{- if not (include "fissile.eventing.enabled" .) }}
-    - expression: "!variables.isTenant || request.kind.kind == 'CanaryConfig'"
+    - expression: "!variables.isTenant || request.kind.kind == 'CanaryConfig' || variables.isBroker"
       message: "this trigger is stored, and has no effect until the operator sets the Helm value eventing.enabled"
+    - expression: "!variables.isTenant || !variables.isBroker || dyn(object).spec.?errorTopic.orValue('') != ''"
+      message: "this install keeps no dead letters, so without spec.errorTopic a message that fails stays unacknowledged"
     {{- end }}
     - expression: "!variables.isTenant || request.kind.kind != 'CanaryConfig'"
       messageExpression: >-

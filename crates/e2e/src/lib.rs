@@ -77,7 +77,7 @@ pub const RELEASE: &str = "fissile";
 /// The namespace of the release.
 pub const HOME: &str = "fission";
 /// The address at which pods reach a test's own servers.
-const NODE_IP: &str = "10.244.0.1";
+pub const NODE_IP: &str = "10.244.0.1";
 
 /// Picks `full` under `FULL_SIZE=1`.
 pub fn scaled<T>(quick: T, full: T) -> T {

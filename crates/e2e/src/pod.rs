@@ -65,7 +65,8 @@ impl Pod {
         format!("{} tasks kill --signal {signal} {}", ctr(&self.node), self.container)
     }
 
-    pub(crate) async fn signal(&self, signal: &str) -> Result<()> {
+    /// For a control-plane pod, use [`Exclusive::signal`](crate::Exclusive::signal).
+    pub async fn signal(&self, signal: &str) -> Result<()> {
         run(&self.signal_command(signal)).await.map(drop)
     }
 

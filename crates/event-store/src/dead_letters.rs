@@ -1,8 +1,10 @@
-//! Listing, redriving and purging one tenant's dead letters.
+//! Adding, listing, redriving and purging one tenant's dead letters.
+
+use bytes::Bytes;
 
 use crate::{
-    Call, Millis, Result, State, Store, Tenant, calls::select_calls, sql::sql, sweep::BATCH,
-    transaction::Transaction, triggers::is_trigger,
+    Call, Millis, NewCall, Quota, Result, State, Store, Tenant, calls::select_calls, sql::sql,
+    sweep::BATCH, transaction::Transaction, triggers::is_trigger,
 };
 
 /// A place in the list of dead letters, which is oldest first.
@@ -27,6 +29,17 @@ impl Page {
     }
 }
 
+/// A call that has failed outside the store.
+#[derive(Clone, Debug, Default)]
+pub struct NewDeadLetter {
+    /// Without one, the dead letter cannot be redriven.
+    pub function: String,
+    pub payload: Bytes,
+    pub reason: String,
+    pub attempts: u32,
+    pub result: Bytes,
+}
+
 #[derive(Clone, Debug)]
 pub enum Selection {
     Ids(Vec<String>),
@@ -41,6 +54,26 @@ enum Action {
 }
 
 impl Store {
+    pub async fn add_dead_letter(
+        &self,
+        tenant: &Tenant,
+        letter: NewDeadLetter,
+        quota: Quota,
+    ) -> Result<String> {
+        self.run(Some(tenant), async move |tx| {
+            let NewDeadLetter { function, payload, reason, attempts, result } = letter;
+            let call = NewCall { function, payload, ..NewCall::default() };
+            tx.admit(quota, 1, call.size())?;
+            let id = tx.insert(call).await?;
+            if let Some(mut call) = tx.find(&id).await? {
+                (call.attempts, call.result) = (attempts, result);
+                tx.end(&call, State::Dead, &reason).await?;
+            }
+            Ok(id)
+        })
+        .await
+    }
+
     pub async fn dead_letters(
         &self,
         tenant: &Tenant,
@@ -74,14 +107,16 @@ impl Store {
         mut selection: Selection,
         action: Action,
     ) -> Result<usize> {
-        let (start, mut total) = (self.now(), 0);
+        let (start, mut page, mut total) = (self.now(), Page::default(), 0);
         loop {
             let ids = match &mut selection {
                 Selection::Ids(ids) => ids.drain(..ids.len().min(BATCH as usize)).collect(),
                 Selection::All => {
-                    let oldest =
-                        self.dead_letters(tenant, Page::default(), BATCH).await?.into_iter();
-                    Vec::from_iter(oldest.filter(|call| call.since <= start).map(|call| call.id))
+                    let oldest = self.dead_letters(tenant, page, BATCH).await?;
+                    page = oldest.last().map_or(page, Page::after);
+                    Vec::from_iter(
+                        oldest.into_iter().filter(|call| call.since <= start).map(|call| call.id),
+                    )
                 }
             };
             if ids.is_empty() {
@@ -100,6 +135,7 @@ impl Transaction {
                 continue;
             };
             match action {
+                Action::Redrive if call.function.is_empty() => continue,
                 Action::Redrive => self.redrive(&call).await?,
                 Action::Purge => self.delete(&call),
             }

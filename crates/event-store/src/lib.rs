@@ -30,7 +30,7 @@ use model::Limit;
 
 pub use backend::{Backend, Postgres, Sqlite};
 pub use calls::{Call, NewCall, Publication, State};
-pub use dead_letters::{Page, Selection};
+pub use dead_letters::{NewDeadLetter, Page, Selection};
 pub use delivery::{Claim, Ending, FollowUp, LEASE, Lease};
 pub use sweep::{Backlog, EVENT_AGE_EXCEEDED, MAX_AGE};
 pub use transfer::move_to_postgres;

@@ -2,12 +2,14 @@
 
 use std::{sync::Arc, time::Duration};
 
-use event_store::{Call, Error, NewCall, Page, Publication, Selection, State, Store, Tenant};
+use event_store::{
+    Call, Error, NewCall, NewDeadLetter, Page, Publication, Selection, State, Store, Tenant,
+};
 use prost::Message;
 use rpc::v1::{
-    Accepted, Affected, DeadLetterSelection, DeadLetters, DeliveryResult, EnqueueRequest,
-    GetInvocationRequest, Invocation, ListDeadLettersRequest, PublishRequest, TenantId,
-    events_server::Events,
+    Accepted, AddDeadLetterRequest, Affected, DeadLetterSelection, DeadLetters, DeliveryResult,
+    EnqueueRequest, GetInvocationRequest, Invocation, ListDeadLettersRequest, PublishRequest,
+    TenantId, events_server::Events,
 };
 use tokio::time::{sleep, timeout};
 use tonic::{Request, Response, Status};
@@ -215,6 +217,25 @@ impl Events for EventsService {
         let next = calls.get(size as usize - 1).map(|last| Page::after(last).token());
         let invocations = calls.into_iter().map(|call| self.describe(call)).collect();
         Ok(DeadLetters { invocations, next_page_token: next.unwrap_or_default() }.into())
+    }
+
+    async fn add_dead_letter(
+        &self,
+        request: Request<AddDeadLetterRequest>,
+    ) -> tonic::Result<Response<Accepted>> {
+        let AddDeadLetterRequest { tenant, function, request, reason, attempts, result } =
+            request.into_inner();
+        let (tenant, mut request) = (self.unsuspended(tenant)?, request.unwrap_or_default());
+        Source::new(&tenant.name, "functions", &function).describe(
+            &mut request,
+            "call",
+            self.store.now(),
+        );
+        let payload = Payload::pack(request, Some(self.tenants.policy(&tenant, &function)));
+        let result = result.unwrap_or_default().encode_to_vec().into();
+        let letter = NewDeadLetter { function, payload, reason, attempts, result };
+        let stored = self.store.add_dead_letter(&tenant, letter, self.tenants.quota(&tenant)).await;
+        self.accept(&tenant, "broker", stored.map(|id| vec![id]))
     }
 
     async fn redrive(

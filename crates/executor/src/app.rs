@@ -16,7 +16,10 @@ use crate::{
     caches::{self, Caches},
     configs::Configs,
     context::Context,
-    controllers::{conditions, network_policy::NetworkPolicies, tenant_ready, usage, workloads},
+    controllers::{
+        conditions, connectors::Connectors, network_policy::NetworkPolicies, tenant_ready, usage,
+        workloads,
+    },
     metrics::Metrics,
     outcomes::Outcomes,
     packages::RecentEdits,
@@ -32,6 +35,7 @@ struct App {
     server: Server,
     caches: Arc<Caches>,
     network_policies: NetworkPolicies,
+    connectors: Arc<Connectors>,
     slots: SlotsService,
 }
 
@@ -41,6 +45,12 @@ pub async fn run(server: Server, settings: ExecutorSettings) -> anyhow::Result<(
         (Install::new(&server.settings.instance), &server.settings.pod_namespace);
     let network_policies =
         NetworkPolicies::watch(watches, &install, placement, namespace, settings.network_policy);
+    let connectors = Connectors::new(
+        settings.connector.clone(),
+        network_policies.clone(),
+        manager,
+        &server.metrics,
+    );
     let (signer, templates) = settings.prepare(namespace)?;
     let dependencies = caches::Dependencies {
         namespaces: manager.namespaces().clone(),
@@ -54,7 +64,7 @@ pub async fn run(server: Server, settings: ExecutorSettings) -> anyhow::Result<(
     let caches = Arc::new(Caches::watch(watches, namespace, dependencies));
     caches.export_usage(&server.usage);
 
-    let app = App { server, caches, network_policies, slots: SlotsService::default() };
+    let app = App { server, caches, network_policies, connectors, slots: SlotsService::default() };
     let server = &app.server;
     let leading = async {
         server.shutdown.run_until_cancelled(server.synced()).await;
@@ -89,7 +99,8 @@ impl App {
             EventLoop::new(cx.clone(), manager.clone(), server.peers.clone(), term.clone());
         let _network_policies = self.network_policies.subscribe(manager, &cx.client);
         let _accounts = caches.accounts.subscribe(manager, &cx.client);
-        let workloads = workloads::subscribe_all(manager, &cx);
+        let mut workloads = Vec::from(workloads::subscribe_all(manager, &cx));
+        workloads.push(self.connectors.subscribe(manager, &cx));
         let _serving = scheduler.subscribe(manager, caches);
         let conditions = conditions::subscribe(manager, &cx);
         let _usage = usage::subscribe(manager, caches);

@@ -17,7 +17,10 @@ use workload::{
     digest, keys, object_name, safety, template::Templates, watch_function_pods,
 };
 
-use crate::metrics::Metrics;
+use crate::{
+    broker_triggers::{self, BrokerTrigger, CONNECTORS, ConnectorPod},
+    metrics::Metrics,
+};
 
 const OWN_ACCOUNT: &str = "fissile-executor";
 
@@ -62,6 +65,9 @@ pub struct Caches {
     pub functions: Cache<Function>,
     pub packages: Cache<Package>,
     pub pods: Cache<FunctionPod>,
+    /// `None` for a MessageQueueTrigger that `eventing` runs.
+    pub broker_triggers: Cache<Option<Box<BrokerTrigger>>>,
+    pub connector_pods: Cache<ConnectorPod>,
     pub deployments: Objects<Deployment>,
     pub services: Objects<Service>,
     pub autoscalers: Objects<HorizontalPodAutoscaler>,
@@ -116,6 +122,9 @@ impl Caches {
                 .watch(None, |function: fission_api::Function| Stored::of(function, definition)),
             packages: watches.watch(None, PackageSummary::stored),
             pods: watch_function_pods(watches, &install, placement.clone()),
+            broker_triggers: watches.watch(None, broker_triggers::of),
+            connector_pods: watches
+                .watch(Some(&install.subscriber_selector(CONNECTORS)), ConnectorPod::of),
             deployments: Objects::watch(watches, &install),
             services: Objects::watch(watches, &install),
             autoscalers: Objects::watch(watches, &install),
@@ -141,11 +150,12 @@ impl Caches {
 
     pub fn export_usage(&self, usage: &Usage) {
         let (functions, pods) = (self.functions.clone(), self.pods.clone());
-        let placement = self.placement.clone();
+        let (connectors, placement) = (self.connector_pods.clone(), self.placement.clone());
         usage.add("functions", move |tenant| functions.count(tenant));
         usage.add_limited(Limit::Pods, move |tenant| {
             let pods = pods.list(placement.function_namespace(tenant));
             pods.iter().filter(|pod| !pod.terminating).count()
+                + connectors.list(tenant).iter().filter(|pod| !pod.terminating).count()
         });
     }
 
@@ -157,6 +167,7 @@ impl Caches {
             self.environments.open(scope, tenant),
             self.functions.open(scope, tenant),
             self.packages.open(scope, tenant),
+            self.broker_triggers.open(scope, tenant),
             self.pods.open(scope, function_namespace),
             self.deployments.cache.open(scope, function_namespace),
             self.autoscalers.cache.open(scope, function_namespace),
@@ -216,6 +227,13 @@ pub fn tenant_if_resized(
         let [old, new] = [&change.old, &change.new].map(|owned| owned.as_ref()?.replicas);
         (old != new).then(|| placement.tenant_of(&change.namespace).to_owned())
     }
+}
+
+/// Maps a change to its tenant, if a trigger has begun or ceased to ask for a connector's pod.
+pub fn tenant_if_connectors_changed(change: &Change<Option<Box<BrokerTrigger>>>) -> Option<String> {
+    let [old, new] = [&change.old, &change.new]
+        .map(|it| it.as_deref()?.as_ref().filter(|it| it.spec.is_ok()).map(|it| &it.uid));
+    (old != new).then(|| change.namespace.to_string())
 }
 
 fn runtime(

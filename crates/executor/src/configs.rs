@@ -1,4 +1,4 @@
-//! Tenants' Secrets and ConfigMaps, each watched only while a function in use refers to it.
+//! Tenants' Secrets and ConfigMaps, each watched only while a function in use or a connector needs it.
 
 use std::{
     collections::HashMap,
@@ -96,7 +96,7 @@ impl Configs {
         secrets.chain(config_maps).map(|(kind, name)| self.hold_one(tenant, kind, name)).collect()
     }
 
-    fn hold_one(&self, tenant: &Arc<str>, kind: Kind, name: &str) -> Arc<Watch> {
+    pub fn hold_one(&self, tenant: &Arc<str>, kind: Kind, name: &str) -> Arc<Watch> {
         let mut tenants = self.tenants.lock();
         if let Some(watch) = tenants.get(tenant).and_then(|watches| find(watches, kind, name)) {
             return watch;

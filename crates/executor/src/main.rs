@@ -5,7 +5,7 @@
 //!                  |        ^  |                                    |
 //! watches --> caches     routers' streams                        outcomes
 //!                  |                                                v
-//!                  +--> controllers --> Deployments, Services, HPAs, NetworkPolicies, conditions
+//!                  +--> controllers --> Deployments, Services, HPAs, connectors, conditions
 //! ```
 //!
 //! - `app.rs` builds everything, and is the only file that sees the whole server.
@@ -16,6 +16,7 @@
 //! A standby keeps its caches warm and does nothing else.
 
 mod app;
+mod broker_triggers;
 mod caches;
 mod configs;
 mod context;

@@ -4,9 +4,11 @@ use std::{collections::HashMap, sync::Arc};
 
 use fission_api::ExecutorType;
 use jiff::Timestamp;
+use ns_lifecycle::{Change, Subscription};
+use runtime::Stored;
 use scheduler::quota::{PodRequest, Quota};
 
-use crate::caches::{Caches, Function};
+use crate::caches::{Caches, Function, tenant_if_connectors_changed, tenant_if_resized};
 
 /// `None` means no limit.
 pub fn limit_of(caches: &Caches, tenant: &str) -> Option<u32> {
@@ -24,6 +26,20 @@ pub fn of(caches: &Caches, tenant: &str) -> Option<Quota> {
     };
     let requests = requests.into_iter().map(|(_, uid, request)| (uid, request)).collect();
     Some(Quota::new(limit, requests, caches.functions.list(tenant).iter().any(is_pooled)))
+}
+
+/// Resyncs a tenant whenever its resources' shares of the limit may have changed.
+pub fn depend_on(subscription: &Subscription, caches: &Caches) {
+    subscription.depend_on_some(&caches.functions, tenant_if_spec_changed);
+    subscription.depend_on_some(&caches.environments, tenant_if_spec_changed);
+    subscription.depend_on_some(&caches.broker_triggers, tenant_if_connectors_changed);
+    subscription.depend_on_some(&caches.autoscalers.cache, tenant_if_resized(&caches.placement));
+}
+
+/// Maps a change to its tenant, unless only the status has changed.
+fn tenant_if_spec_changed<T: PartialEq>(change: &Change<Stored<T>>) -> Option<String> {
+    let [old, new] = [&change.old, &change.new].map(|it| it.as_ref().map(|it| (&it.uid, &it.spec)));
+    (old != new).then(|| change.namespace.to_string())
 }
 
 /// How many of a tenant's pool pods are claimed by a function.
@@ -68,5 +84,9 @@ fn requests(caches: &Caches, tenant: &str) -> Vec<(Timestamp, Arc<str>, PodReque
         };
         Some((function.created, function.uid.clone(), request?))
     });
-    environments.chain(functions).collect()
+    let connectors = caches.broker_triggers.list(tenant).into_iter().filter_map(|trigger| {
+        let trigger = (*trigger).as_ref().filter(|it| it.spec.is_ok())?;
+        Some((trigger.created, trigger.uid.clone(), PodRequest::exactly(1)))
+    });
+    environments.chain(functions).chain(connectors).collect()
 }

@@ -3,7 +3,7 @@
 use anyhow::Context;
 use clap::{ArgAction, Args, Parser};
 use fetcher_api::Signer;
-use k8s_openapi::api::core::v1::PodSpec;
+use k8s_openapi::api::core::v1::{PodSpec, ResourceRequirements};
 use workload::{
     settings::{FetcherArguments, PULL_POLICIES, pod_spec},
     template::Templates,
@@ -30,12 +30,30 @@ pub struct ExecutorSettings {
     /// A pod spec in JSON, merged into every function pod.
     #[arg(long, env = "FISSILE_RUNTIME_POD_SPEC", value_parser = pod_spec)]
     runtime_pod_spec: Option<Box<PodSpec>>,
+    #[command(flatten)]
+    pub connector: ConnectorSettings,
+
     /// Gives each tenant a NetworkPolicy for its function pods.
     #[arg(long, env = "FISSILE_NETWORK_POLICY", action = ArgAction::Set, default_value_t = true)]
     pub network_policy: bool,
     /// Has no effect: a new leader always adopts the existing pods.
     #[arg(long, env = "ADOPT_EXISTING_RESOURCES")]
     adopt_existing_resources: Option<String>,
+}
+
+#[derive(Args, Clone)]
+pub struct ConnectorSettings {
+    /// The image of the pods that read message brokers.
+    #[arg(long, env = "CONNECTOR_IMAGE")]
+    pub connector_image: Option<String>,
+
+    /// The requests and limits of those pods, in JSON.
+    #[arg(long, env = "CONNECTOR_RESOURCES", value_parser = resources)]
+    pub connector_resources: Option<ResourceRequirements>,
+}
+
+fn resources(json: &str) -> serde_json::Result<ResourceRequirements> {
+    serde_json::from_str(json)
 }
 
 impl ExecutorSettings {

@@ -2,7 +2,7 @@
 
 use crate::{EnvironmentSpec, ExecutorType, FunctionSpec, FunctionsPerContainer};
 
-fn set_fields<const N: usize>(fields: [(&'static str, bool); N]) -> Vec<&'static str> {
+pub(crate) fn set_fields<const N: usize>(fields: [(&'static str, bool); N]) -> Vec<&'static str> {
     fields.into_iter().filter_map(|(name, is_set)| is_set.then_some(name)).collect()
 }
 

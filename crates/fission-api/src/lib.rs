@@ -44,7 +44,9 @@ pub use ignored::describe_ignored;
 pub use ingress::{CorsConfig, Gateway, IngressConfig, ParentRef, RouteConfig, RouteProvider};
 pub use invalid::Invalid;
 pub use invocation::{Destination, InvocationConfig, Retry, TopicRef};
-pub use message_queue_trigger::{MessageQueueTriggerSpec, STATESTORE, validate_topic};
+pub use message_queue_trigger::{
+    INSTALL_KAFKA_SECRET, MessageQueueTriggerSpec, STATESTORE, scheduling_of, validate_topic,
+};
 pub use model::ExecutorType;
 pub use object::{BuildStatus, Object, Reference, Spec, Status};
 pub use package::{

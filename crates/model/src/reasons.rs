@@ -61,3 +61,21 @@ pub const STORE_UNAVAILABLE: &str = "StoreUnavailable";
 pub const QUEUE_FULL: &str = "QueueFull";
 /// For a trigger that needs `eventing`: the tenant has too many older ones of its kind.
 pub const TRIGGER_LIMIT_REACHED: &str = "TriggerLimitReached";
+
+/// For a broker's trigger: its connector has not connected yet.
+pub const STARTING: &str = "Starting";
+/// For a broker's trigger: the executor gets no answer from its connector.
+pub const CONNECTOR_UNREACHABLE: &str = "ConnectorUnreachable";
+/// For a trigger of the kind `fission`: the operator has not given this tenant the install's Kafka.
+pub const BROKER_NOT_GRANTED: &str = "BrokerNotGranted";
+pub const BROKER_UNREACHABLE: &str = "BrokerUnreachable";
+pub const LOGIN_REFUSED: &str = "LoginRefused";
+pub const TOPIC_NOT_FOUND: &str = "TopicNotFound";
+/// For a broker's trigger: the broker answered with an error that has no reason of its own.
+pub const BROKER_REFUSED: &str = "BrokerRefused";
+/// For a broker's trigger: a key is in neither its `metadata` nor its Secret.
+pub const MISSING_KEY: &str = "MissingKey";
+/// For a broker's trigger: a key there has a value that cannot be used.
+pub const INVALID_KEY: &str = "InvalidKey";
+/// For a broker's trigger: a message has reached no function for a while.
+pub const CALLS_REFUSED: &str = "CallsRefused";

@@ -31,7 +31,7 @@ use crate::{
     cors,
     events::{self, Events, Refusal},
     routes::Routes,
-    tenant_api::{Answer, TenantApi},
+    tenant_api::{Answer, Purpose, TenantApi},
 };
 
 const DIRECT_PREFIX: &str = "/fission-function/";
@@ -152,9 +152,15 @@ async fn internal(handler: &Handler, caller: &Caller, request: Request) -> Respo
 
 async fn tenant_api(handler: &Handler, caller: &Caller, request: Request) -> Response {
     match handler.tenant_api.handle(caller.ip, request).await {
-        Ok(Answer::Call { function, prefix_len, request }) => {
+        Ok(Answer::Call { function, prefix_len, purpose, tenant, request }) => {
             let call = caller.invocation(&function, Source::Direct { prefix_len }, request);
-            handler.call(caller, call, false).await
+            match purpose {
+                Purpose::Call => handler.call(caller, call, false).await,
+                Purpose::Message => events::call_with_message(call).await,
+                Purpose::DeadLetter => {
+                    caller.explain(handler.events.add_dead_letter(tenant, call).await)
+                }
+            }
         }
         Ok(Answer::Response(response)) => caller.respond(Ok(response)),
         Err(refusal) => refusal.response(&caller.request_id),

@@ -1,8 +1,8 @@
 //! Divides a tenant's `pods` limit among its Functions and Environments.
 //!
 //! Pods that Fissile does not start one by one are reserved first: the most that each autoscaler
-//! may ask for, and the pod of each `infinite` Environment. Claimed pool pods come next, and warm
-//! pods get the remainder.
+//! may ask for, the pod of each `infinite` Environment, and each connector. Claimed pool pods come
+//! next, and warm pods get the remainder.
 
 use std::{collections::HashMap, sync::Arc};
 

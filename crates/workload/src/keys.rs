@@ -5,6 +5,10 @@ pub const PART: &str = "fissile.io/part";
 /// Label: the template that a pool pod was made from.
 pub const TEMPLATE: &str = "fissile.io/template";
 
+/// Label: the name of a connector's trigger, cut to 63 characters.
+pub const TRIGGER: &str = "fissile.io/trigger";
+/// Label: the UID of a connector's trigger.
+pub const TRIGGER_UID: &str = "fissile.io/trigger-uid";
 /// Annotation: the install that created this object. It identifies the object even if its labels
 /// are removed.
 pub const INSTALL: &str = "fissile.io/install";

@@ -36,4 +36,4 @@ pub use install::{Install, digest, object_name};
 pub use objects::{ApplyError, Kind, Objects, OwnedObject, delete_by_uid};
 pub use package::PackageSummary;
 pub use pod::watch_function_pods;
-pub use pod_status::{pod_creation_fault, pod_problem};
+pub use pod_status::{pod_creation_fault, pod_problem, unschedulable};

@@ -16,7 +16,7 @@ pub(crate) fn has_ended(pod: &Pod) -> bool {
     matches!(phase, Some("Failed" | "Succeeded"))
 }
 
-pub(crate) fn unschedulable(pod: &Pod) -> Option<Fault> {
+pub fn unschedulable(pod: &Pod) -> Option<Fault> {
     let unscheduled = condition(pod, "PodScheduled", "False")
         .filter(|condition| condition.reason.as_deref() == Some(reasons::UNSCHEDULABLE))?;
     Some(Fault::new(reasons::UNSCHEDULABLE, unscheduled.message.as_deref().unwrap_or_default()))

@@ -1,5 +1,6 @@
 //! Checks one resource against the rules that Fissile's servers apply to it. No I/O.
 
+use connector_api::{BrokerType, TriggerKind, normalize_key};
 use fission_api::{
     EnvironmentSpec, FunctionSpec, HttpTriggerSpec, MessageQueueTriggerSpec, Object, PackageSpec,
     Spec, TimeTriggerSpec, WatchTriggerSpec, describe_ignored,
@@ -82,9 +83,47 @@ impl Preflight for HttpTriggerSpec {
 impl Preflight for MessageQueueTriggerSpec {
     fn check(&self, _: &str, _: &str) -> anyhow::Result<Vec<String>> {
         self.validate().map_err(|fault| anyhow::anyhow!(fault.message))?;
-        Ok(vec![
-            "it needs eventing, and events that Fission has queued are not taken over".to_owned(),
-        ])
+        let Some(broker) = self.broker() else {
+            return Ok(vec![
+                "it needs eventing, and events that Fission has queued are not taken over"
+                    .to_owned(),
+            ]);
+        };
+        let has_key = |name: &str| self.metadata.keys().any(|key| normalize_key(key) == name);
+        let lacks_aws_key =
+            broker == BrokerType::Sqs && self.secret.is_empty() && !has_key("awsaccesskeyid");
+        anyhow::ensure!(
+            !lacks_aws_key,
+            "it needs awsAccessKeyID and awsSecretAccessKey, since a pod's own AWS identity is not used"
+        );
+        let position = match (broker, self.kind()) {
+            (_, TriggerKind::Fission) => {
+                "kafka.tenants must name its namespace; it keeps its position unless it is re-created, because its UID is the consumer group"
+            }
+            (BrokerType::Kafka, _) => "it goes on from its consumer group's offsets",
+            (BrokerType::JetStream, _) => {
+                "it goes on from its durable consumer's position; check that the consumer outlives Fission's connector"
+            }
+            (BrokerType::Redis, _) => {
+                "it needs Redis 6.2, and keeps the messages in hand in a second list"
+            }
+            (BrokerType::RabbitMq | BrokerType::Sqs, _) => {
+                "a message that fails for good leaves the queue"
+            }
+        };
+        let mut differences = applicable([
+            (true, position),
+            (
+                self.kind() == TriggerKind::Keda,
+                "delete its ScaledObject and Fission's connector Deployment, or both connectors read",
+            ),
+            (
+                self.error_topic.is_empty(),
+                "with no errorTopic, failed messages become dead letters, which need eventing",
+            ),
+        ]);
+        differences.extend(describe_ignored(&self.ignored_fields(), &[]));
+        Ok(differences)
     }
 }
 

@@ -10,7 +10,7 @@ use kube::ResourceExt;
 use runtime::FISSION_READY;
 use serde::Serialize;
 
-use super::{facts::Facts, fixes};
+use super::{brokers, facts::Facts, fixes};
 use crate::cluster::is_ready;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -42,14 +42,14 @@ pub struct Link {
     pub fix: String,
 }
 
-enum Verdict {
+pub enum Verdict {
     Ok(String),
     Unknown(String),
     /// A reason and a message.
     Broken(String, String),
 }
 
-fn broken(reason: &str, detail: impl ToString) -> Verdict {
+pub fn broken(reason: &str, detail: impl ToString) -> Verdict {
     Verdict::Broken(reason.to_owned(), detail.to_string())
 }
 
@@ -81,13 +81,16 @@ pub fn follow(facts: &Facts) -> Vec<Link> {
         }));
         verdicts.extend(extra_rows(facts));
     }
+    // These come last, since a function that cannot start also holds up its connector.
+    verdicts.extend(facts.topic_readers.iter().flat_map(brokers::links));
     let link = |(link, verdict)| {
         let (state, reason, detail) = match verdict {
             Verdict::Ok(detail) => (State::Ok, String::new(), detail),
             Verdict::Unknown(detail) => (State::Unknown, String::new(), detail),
             Verdict::Broken(reason, detail) => (State::Broken, reason, detail),
         };
-        let fix = if state == State::Broken { fixes::of(&reason, facts) } else { String::new() };
+        let fix =
+            if state == State::Broken { fixes::of(link, &reason, facts) } else { String::new() };
         Link { link, state, reason, detail, fix }
     };
     verdicts.into_iter().map(link).collect()
@@ -181,19 +184,24 @@ fn triggers(facts: &Facts) -> Verdict {
         ready.reason == reasons::TENANT_SUSPENDED
             || (ready.reason == reasons::FUNCTION_NOT_FOUND && facts.function.is_none())
     };
+    let of_brokers = facts.topic_readers.iter().filter(|one| brokers::spec_of(one).is_some());
+    let of_brokers: Vec<_> =
+        of_brokers.map(|one| format!("MessageQueueTrigger {}", one.name_any())).collect();
     for (name, status) in &all {
+        let has_broker = of_brokers.contains(name);
         if status.conditions.is_empty() {
             let server = match name.split(' ').next() {
                 Some("HTTPTrigger") => "no router",
                 Some("TimeTrigger") => "neither a router nor eventing",
+                _ if has_broker => "no executor",
                 _ => "eventing is off or down, so nothing",
             };
             return broken("NotSeen", format_args!("{server} has looked at {name}"));
         }
         let late = status.condition(ON_TIME).filter(|on_time| on_time.status != "True");
-        if let Some(ready) =
-            unready(status).filter(|ready| !belongs_to_another_link(ready)).or(late)
-        {
+        let own = unready(status).filter(|ready| !belongs_to_another_link(ready));
+        let own = own.filter(|ready| !has_broker || brokers::link_of(&ready.reason).is_none());
+        if let Some(ready) = own.or(late) {
             return broken(&ready.reason, format_args!("{name}: {}", ready.message));
         }
     }

@@ -1,5 +1,6 @@
 //! `why`: follows a function from its namespace to its pods, or a URL to its trigger.
 
+mod brokers;
 mod chain;
 mod facts;
 mod fixes;

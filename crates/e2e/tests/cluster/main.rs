@@ -42,11 +42,13 @@ mod basics {
     mod why;
 }
 
+mod brokers;
 mod cli;
 
 /// These disturb or measure the default install, one at a time.
 mod faults {
     mod api_server;
+    mod brokers;
     mod builds;
     mod crowd;
     mod deployments;
@@ -90,6 +92,7 @@ mod settings {
     mod gateway;
     pub mod golden;
     mod isolation;
+    mod kafka;
     mod login;
     mod platforms;
     mod pod_spec;

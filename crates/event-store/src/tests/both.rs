@@ -32,6 +32,7 @@ on_both_stores! {
     the_quota_refuses_one_tenant_and_bounds_its_results
     a_follow_up_is_queued_with_the_end_of_its_call_or_not_at_all
     dead_letters_are_listed_redriven_and_purged_for_one_tenant
+    an_added_dead_letter_counts_against_the_quota_and_is_redriven_only_if_it_has_a_function
     each_reader_of_a_topic_gets_its_events_in_order
     a_trigger_advances_only_from_its_checkpoint
     calls_that_are_never_delivered_age_out_and_a_deleted_tenant_goes_at_once
@@ -187,6 +188,33 @@ async fn dead_letters_are_listed_redriven_and_purged_for_one_tenant(store: Fixtu
     assert_eq!(again.payload, "x");
     assert_eq!(store.purge(&a, Selection::All).await, Ok(299));
     assert_eq!(store.counts().await, (1, 0));
+}
+
+async fn an_added_dead_letter_counts_against_the_quota_and_is_redriven_only_if_it_has_a_function(
+    store: Fixture,
+) {
+    let (a, quota) = (tenant("a"), Quota { events: Some(301), bytes: None });
+    let add = async |function: &str| {
+        let (function, reason) = (function.to_owned(), "Why".to_owned());
+        let letter = crate::NewDeadLetter {
+            function,
+            payload: "x".into(),
+            reason,
+            attempts: 2,
+            result: "r".into(),
+        };
+        store.add_dead_letter(&a, letter, quota).await
+    };
+    join_all((0..300).map(|_| add(""))).await;
+    let added = store.get(&a, &add("f").await.unwrap()).await.unwrap().unwrap();
+    assert_eq!(
+        (added.state, added.attempts, &*added.reason, &*added.result),
+        (State::Dead, 2, "Why", &b"r"[..])
+    );
+    assert_eq!(add("f").await, Err(crate::Error::OverQuota(Limit::QueuedEvents)));
+    assert_eq!(store.redrive(&a, Selection::All).await, Ok(1));
+    assert_eq!(store.take("f").await.remove(0).1.payload, "x");
+    assert_eq!(store.counts().await, (1, 300));
 }
 
 async fn each_reader_of_a_topic_gets_its_events_in_order(store: Fixture) {

@@ -70,7 +70,11 @@ impl Definition {
     }
 }
 
+/// `None` for a broker's trigger, which the executor runs.
 pub fn topic_reader(trigger: MessageQueueTrigger) -> Option<Resource> {
+    if trigger.spec.as_ref().is_ok_and(|spec| spec.broker().is_some()) {
+        return None;
+    }
     Some(Stored::of(trigger, |spec, _, metadata| {
         spec.validate()?;
         let headers = [

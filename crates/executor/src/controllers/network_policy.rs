@@ -1,4 +1,5 @@
-//! Keeps a NetworkPolicy that lets only the control plane reach a tenant's function pods.
+//! Keeps a NetworkPolicy that lets only the control plane reach a tenant's function pods, and
+//! one for its connectors.
 
 use std::sync::Arc;
 
@@ -14,10 +15,13 @@ use kube::Client;
 use ns_lifecycle::{
     NamespaceManager, NamespaceSubscriber, Placement, Scope, Subscription, Watches,
 };
-use workload::{Install, Objects};
+use workload::{Install, Objects, keys};
+
+use crate::broker_triggers::CONNECTORS;
 
 const SUBSCRIBER: &str = "network-policy";
 const NAME: &str = "fissile-functions";
+const CONNECTORS_NAME: &str = "fissile-connectors";
 /// Routers call functions, and the executor sends load requests.
 const CALLERS: [&str; 2] = ["executor", "router"];
 
@@ -54,8 +58,38 @@ impl NetworkPolicies {
     pub fn subscribe(&self, manager: &NamespaceManager, client: &Client) -> Subscription {
         let subscriber = Subscriber { policies: self.clone(), client: client.clone() };
         let subscription = manager.subscribe(SUBSCRIBER, Arc::new(subscriber));
-        self.objects.own(&subscription, SUBSCRIBER, &self.placement);
+        self.own(&subscription, SUBSCRIBER);
         subscription
+    }
+
+    pub fn own(&self, subscription: &Subscription, part: &'static str) {
+        self.objects.own(subscription, part, &self.placement);
+    }
+
+    /// Only a tenant with connectors has their policy.
+    pub async fn reconcile_for_connectors(
+        &self,
+        client: &Client,
+        scope: &Scope,
+        has_any: bool,
+    ) -> anyhow::Result<()> {
+        let tenant = scope.namespace();
+        let Some(spec) = self.spec.clone().filter(|_| has_any) else {
+            for owned in self.objects.list(scope, CONNECTORS, [tenant, tenant]).await? {
+                self.objects.delete(client, scope, &owned).await?;
+            }
+            return Ok(());
+        };
+        let mut labels = self.install.labels();
+        labels.insert(keys::PART.to_owned(), CONNECTORS.to_owned());
+        let pod_selector =
+            Some(LabelSelector { match_labels: Some(labels), match_expressions: None });
+        let policy = NetworkPolicy {
+            metadata: self.install.metadata(CONNECTORS, tenant, CONNECTORS_NAME),
+            spec: Some(NetworkPolicySpec { pod_selector, ..spec }),
+        };
+        self.objects.cache.open(scope, tenant).await?;
+        Ok(self.objects.ensure(client, policy).await?)
     }
 }
 

@@ -109,7 +109,7 @@ pub async fn has_loaded(pod: &FunctionPod) -> bool {
     matches!(timeout(QUERY_TIMEOUT, asking).await, Ok(Ok(status)) if status.is_success())
 }
 
-async fn handshake(
+pub async fn handshake(
     stream: TcpStream,
 ) -> anyhow::Result<(SendRequest<Full<Bytes>>, AbortOnDropHandle<hyper::Result<()>>)> {
     stream.set_nodelay(true)?;

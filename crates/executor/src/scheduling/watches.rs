@@ -6,7 +6,7 @@ use ns_lifecycle::{Cache, KeyQueue, Listener};
 use runtime::Peers;
 use scheduler::Change;
 
-use crate::caches::{Caches, key_of};
+use crate::caches::{Caches, key_of, tenant_if_connectors_changed};
 
 type Changes = Arc<KeyQueue<Change>>;
 
@@ -16,6 +16,9 @@ pub fn listen(caches: &Caches, peers: &Peers, changes: &Changes) -> Vec<Listener
         peers.on_change(move || of_routers.push(Change::Routers)),
         forward(&caches.environments, changes, |it| vec![Change::Tenant(it.namespace.clone())]),
         forward(&caches.packages, changes, |it| vec![Change::Tenant(it.namespace.clone())]),
+        forward(&caches.broker_triggers, changes, |event| {
+            Vec::from_iter(tenant_if_connectors_changed(event).map(|it| Change::Tenant(it.into())))
+        }),
         forward(&caches.functions, changes, |event| {
             event.old.iter().chain(&event.new).map(|it| Change::Function(key_of(it))).collect()
         }),

@@ -1,6 +1,7 @@
 //! The router's side of `eventing`: it hands asynchronous calls and events to the store, and
 //! makes the deliveries.
 
+mod broker_messages;
 mod deliveries;
 mod intake;
 mod lookups;
@@ -13,6 +14,7 @@ use rpc::v1::{TenantId, events_client::EventsClient};
 use runtime::{Connection, PeerPool};
 use tonic::Code;
 
+pub use broker_messages::call_with_message;
 pub use deliveries::Deliveries;
 pub use intake::is_async;
 pub use lookups::Parameters;

@@ -5,6 +5,7 @@ mod tokens;
 use std::{net::IpAddr, sync::Arc};
 
 use axum::{extract::Request, response::Response};
+use connector_api::{ADD_DEAD_LETTER_PATH, MESSAGES_PATH};
 use http::Method;
 use invoker::{Failure, Function};
 use rpc::v1::TenantId;
@@ -16,7 +17,12 @@ use crate::{
 };
 pub use tokens::Tokens;
 
-const FUNCTIONS: &str = "/functions/";
+/// The paths that go on with a Function's name.
+const FUNCTION_PATHS: [(&str, Purpose); 3] = [
+    ("/functions/", Purpose::Call),
+    (MESSAGES_PATH, Purpose::Message),
+    (ADD_DEAD_LETTER_PATH, Purpose::DeadLetter),
+];
 
 pub struct TenantApi {
     pub routes: Arc<Routes>,
@@ -24,11 +30,23 @@ pub struct TenantApi {
     pub tokens: Tokens,
 }
 
+/// What a request that names a function is for.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    Call,
+    /// A call from a connector.
+    Message,
+    /// A connector's call that has failed for good, and is to be kept.
+    DeadLetter,
+}
+
 pub enum Answer {
     /// The caller may call this function, which the first `prefix_len` bytes of the path name.
     Call {
         function: Arc<Function>,
         prefix_len: usize,
+        purpose: Purpose,
+        tenant: TenantId,
         request: Request,
     },
     Response(Response),
@@ -77,16 +95,24 @@ impl TenantApi {
     pub async fn handle(&self, peer: IpAddr, mut request: Request) -> Result<Answer, Refusal> {
         let account = self.tokens.take(peer, request.headers_mut()).await?;
         let path = request.uri().path();
-        if let Some(rest) = path.strip_prefix(FUNCTIONS) {
+        if let Some((prefix, purpose)) =
+            FUNCTION_PATHS.into_iter().find(|(it, _)| path.starts_with(it))
+        {
             account.require(Right::Call)?;
-            let (tenant, name) = (&account.tenant.name, rest.split('/').next().unwrap_or_default());
+            if purpose != Purpose::Call && request.method() != Method::POST {
+                return Err(Refusal::new(Failure::WrongMethod, "this path takes POST"));
+            }
+            let (tenant, name) =
+                (&account.tenant.name, path[prefix.len()..].split('/').next().unwrap_or_default());
             let function = self.routes.find(tenant, name).ok_or_else(|| {
                 let message = format_args!("there is no Function {name} in namespace {tenant}");
                 Refusal::new(Failure::NotFound, message)
             })?;
             return Ok(Answer::Call {
                 function,
-                prefix_len: FUNCTIONS.len() + name.len(),
+                prefix_len: prefix.len() + name.len(),
+                purpose,
+                tenant: account.tenant,
                 request,
             });
         }

@@ -21,6 +21,8 @@ use crate::{api::Api, report::Report};
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Part {
+    /// Connectors beside bare consumers, for Kafka and Redis, and idle connectors' memory.
+    Brokers,
     /// Warm calls beside nginx, and new routes.
     Calls,
     /// Cold starts, and the memory of an empty install.
@@ -96,6 +98,7 @@ async fn main() -> Result<()> {
     let report = Report::new(name, settings.results.clone());
     let bench = Bench { api: Api::connect().await?, router, settings, report };
     match part {
+        Part::Brokers => parts::brokers::run(&bench).await,
         Part::Calls => parts::calls::run(&bench).await,
         Part::Cold => parts::cold::run(&bench).await,
         Part::Defaults => parts::defaults::run(&bench).await,

@@ -87,9 +87,9 @@ async fn a_topic_is_read_in_order_and_feeds_its_response_and_error_topics() -> R
     read_topic(&tenant, "failed", "errors", json!({})).await?;
     ensure_eq!(api.reaches(&waiting, "succeeded").await?["function"], "failed");
 
-    let kafka = json!({"messageQueueType": "kafka", "topic": "t", "functionref": named("first")});
-    tenant.apply(TOPIC_READER, "kafka", json!({"spec": kafka})).await?;
-    tenant.reports(TOPIC_READER, "kafka", false, "NotSupported").await?;
+    let stan = json!({"messageQueueType": "stan", "topic": "t", "functionref": named("first")});
+    tenant.apply(TOPIC_READER, "stan", json!({"spec": stan})).await?;
+    tenant.reports(TOPIC_READER, "stan", false, "NotSupported").await?;
     tenant.why_names("first", ["trigger", "NotSupported", ""]).await.map(drop)
 }
 

@@ -43,6 +43,16 @@ fn deployment(account: &str) -> Value {
     object("apps/v1", "Deployment", json!({"spec": spec}))
 }
 
+/// As a connector's: the default account, with a token for this audience only.
+fn deployment_with_token(audience: &str) -> Value {
+    let (mut object, token) = (deployment(""), json!({"path": "token", "audience": audience}));
+    let pod = &mut object["spec"]["template"]["spec"];
+    pod["automountServiceAccountToken"] = false.into();
+    pod["volumes"] =
+        json!([{"name": "v", "projected": {"sources": [{"serviceAccountToken": token}]}}]);
+    object
+}
+
 fn job(account: &str) -> Value {
     let mut pod = pod_spec(account);
     pod["restartPolicy"] = "Never".into();
@@ -125,6 +135,8 @@ async fn in_a_tenant_the_control_plane_is_limited_to_its_own_roles_and_accounts(
         (Executor, pod("admin"), "serviceAccountName:"),
         (Executor, deployment("admin"), "serviceAccountName:"),
         (Executor, deployment(""), "serviceAccountName:"),
+        (Executor, deployment_with_token(e2e::TENANT_API_AUDIENCE), ""),
+        (Executor, deployment_with_token(""), "serviceAccountName:"),
         (Executor, object("v1", "ServiceAccount", json!({})), "metadata.name:"),
         (Executor, object("v1", "Service", exposed), "spec.type:"),
     ] {

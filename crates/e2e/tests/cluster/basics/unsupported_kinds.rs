@@ -15,7 +15,7 @@ async fn kinds_that_do_not_run_are_stored_with_a_warning() -> Result<()> {
         ("CanaryConfig", json!({"trigger": "t", "newfunction": "g", "oldfunction": "f"})),
         (
             "MessageQueueTrigger",
-            json!({"messageQueueType": "kafka", "topic": "orders", "functionref": function}),
+            json!({"messageQueueType": "stan", "topic": "orders", "functionref": function}),
         ),
     ] {
         let metadata = json!({"name": "x"});

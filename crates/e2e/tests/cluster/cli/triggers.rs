@@ -2,7 +2,10 @@ use anyhow::{Result, ensure};
 use e2e::api::TIMER;
 use e2e::{Call, Cluster, ensure_eq, eventually};
 
+use test_brokers::{Broker, PASSWORD, Redis};
+
 use super::Program;
+use crate::brokers::{NAME, Shop, node, written};
 
 #[tokio::test]
 #[ignore = "needs a cluster and FISSION_CLI"]
@@ -44,4 +47,27 @@ async fn routes_and_timers_call_their_function() -> Result<()> {
     cli.run("timer delete --name t").await?;
     cli.run("route delete --name r").await?;
     cluster.routers_answer(|| get(&new), 404).await
+}
+
+#[tokio::test]
+#[ignore = "needs a cluster and FISSION_CLI"]
+async fn a_brokers_trigger_is_created_awaited_and_updated() -> Result<()> {
+    let (program, cluster) = (Program::find()?, Cluster::shared().await?);
+    let (shop, redis) = tokio::try_join!(Shop::open(&cluster, "redis"), Redis::start(node()?))?;
+    let (cli, keys) = (program.within(&shop.tenant)?, redis.keys(PASSWORD));
+    shop.set_secret(&keys.secret).await?;
+    let address = e2e::api::text(&keys.metadata["address"]);
+    let flags = format!(
+        "--mqtype redis --topic in --resptopic out --secret {NAME} --metadata address={address}"
+    );
+    cli.run(&format!("mqt create --name {NAME} --function {NAME} {flags}")).await?;
+    cli.run(&format!("mqt wait --name {NAME} --for condition=Ready")).await?;
+    redis.write("in", &["a".to_owned()]).await?;
+    ensure_eq!(written(&redis, "out", 1).await?, ["re: a"]);
+    cli.run(&format!("mqt update --name {NAME} --topic other")).await?;
+    redis.write("other", &["b".to_owned()]).await?;
+    ensure_eq!(written(&redis, "out", 2).await?, ["re: a", "re: b"]);
+    cli.prints("mqt list", "other").await?;
+    cli.run(&format!("mqt delete --name {NAME}")).await?;
+    shop.has_no_connector().await
 }

@@ -8,7 +8,7 @@ use ns_lifecycle::{Cache, Change, NamespaceManager, Subscription};
 
 use super::{Controller, dirty::Dirty};
 use crate::{
-    caches::{Environment, tenant_if_resized},
+    caches::{Environment, tenant_if_connectors_changed, tenant_if_resized},
     context::Context,
 };
 
@@ -99,6 +99,7 @@ pub fn subscribe(manager: &NamespaceManager, cx: &Arc<Context>) -> Conditions {
         dirty.packages.insert(change.name.clone());
     });
     let subscription = &conditions.subscription;
+    subscription.depend_on_some(&caches.broker_triggers, tenant_if_connectors_changed);
     subscription.depend_on_some(&caches.autoscalers.cache, tenant_if_resized(&caches.placement));
     let placement = caches.placement.clone();
     subscription.depend_on_some(&caches.deployments.cache, move |change| {

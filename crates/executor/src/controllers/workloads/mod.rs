@@ -15,14 +15,11 @@ use k8s_openapi::api::{
 };
 use kube::ResourceExt;
 use model::FunctionPod;
-use ns_lifecycle::{Change, NamespaceManager, NamespaceSubscriber, Scope, Subscription, Tenant};
-use runtime::Stored;
+use ns_lifecycle::{NamespaceManager, NamespaceSubscriber, Scope, Subscription, Tenant};
 use scheduler::Grace;
 use workload::{ApplyError, Kind, Objects};
 
-use crate::{
-    caches::tenant_if_resized, configs::Watch, context::Context, effects, outcomes::Attempt,
-};
+use crate::{configs::Watch, context::Context, effects, outcomes::Attempt, quota};
 
 /// How many fetchers are asked at once whether they have loaded a function.
 const PARALLEL_QUERIES: usize = 32;
@@ -88,10 +85,7 @@ fn subscribe(
     caches.deployments.own(&subscription, name, &caches.placement);
     caches.services.own(&subscription, name, &caches.placement);
     caches.autoscalers.own(&subscription, name, &caches.placement);
-    // Every executor type watches these caches, since all of a tenant's resources share one quota.
-    subscription.depend_on_some(&caches.functions, tenant_if_spec_changed);
-    subscription.depend_on_some(&caches.environments, tenant_if_spec_changed);
-    subscription.depend_on_some(&caches.autoscalers.cache, tenant_if_resized(&caches.placement));
+    quota::depend_on(&subscription, caches);
     let placement = caches.placement.clone();
     subscription.own(&caches.pods, move |namespace, pod| {
         (pod.needs_deleting && pod.executor.as_str() == name)
@@ -99,12 +93,6 @@ fn subscribe(
     });
     controller.executor.watch_dependencies(cx, &subscription);
     subscription
-}
-
-/// Maps a change to its tenant, unless only the status has changed.
-fn tenant_if_spec_changed<T: PartialEq>(change: &Change<Stored<T>>) -> Option<String> {
-    let [old, new] = [&change.old, &change.new].map(|it| it.as_ref().map(|it| (&it.uid, &it.spec)));
-    (old != new).then(|| change.namespace.to_string())
 }
 
 /// Nothing has waited for the calls on a shared pod. A pod also serves before it is claimed, so only

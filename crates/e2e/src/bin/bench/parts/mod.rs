@@ -1,3 +1,4 @@
+pub mod brokers;
 pub mod calls;
 pub mod cold;
 pub mod defaults;
