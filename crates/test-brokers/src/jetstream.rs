@@ -116,7 +116,9 @@ impl Broker for JetStream {
         ]);
         command.args(["--jetstream", "--store_dir", "data", "--user", USER, "--pass", PASSWORD]);
         self.process
-            .start(&mut command, || async { Ok(self.connect().await?.query_account().await?) })
+            .start(&mut command, || async {
+                Ok(self.connect().await?.stream_names().try_next().await?)
+            })
             .await
     }
 }

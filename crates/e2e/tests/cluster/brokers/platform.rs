@@ -19,11 +19,11 @@ async fn a_connector_is_restricted_counts_as_a_pod_and_goes_with_its_trigger() -
     tenant.set_label("pod-security.kubernetes.io/enforce", None).await?;
 
     // The connector takes the only pod, so messages wait, and use up no attempt.
-    tenant.limit_pods(1).await?;
+    tenant.set_policy(json!({"pods": 1})).await?;
     redis.write("in", &numbers(0..9)).await?;
     shop.reports("CallsRefused").await?;
     tenant.reports(FUNCTION, NAME, false, "PodLimitReached").await?;
-    tenant.limit_pods(0).await?;
+    tenant.set_policy(json!({"pods": 0})).await?;
     shop.reports("PodLimitReached").await?;
     shop.has_no_connector().await?;
     ensure_eq!(redis.read("in").await?, numbers(0..9));
