@@ -83,3 +83,7 @@
   unit: short
   legend: '{{tenant}}'
   expr: max by (tenant) (fissile_tenant_dead_letters{INSTALL, tenant=~"$tenant"})
+- title: Messages waiting in brokers
+  unit: short
+  legend: '{{trigger_namespace}}/{{trigger_name}}'
+  expr: max by (trigger_namespace, trigger_name) (fission_mqt_message_lag{INSTALL, trigger_namespace=~"$tenant"})

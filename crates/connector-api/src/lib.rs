@@ -48,6 +48,18 @@ impl BrokerType {
         (Self::Sqs, "aws-sqs-queue"),
     ];
 
+    /// Whether a key holds the address of a broker of this type.
+    pub fn is_address(self, key: &str) -> bool {
+        matches!(
+            (self, &*normalize_key(key)),
+            (Self::Kafka, "bootstrapservers" | "brokerlist")
+                | (Self::JetStream, "natsserver")
+                | (Self::RabbitMq, "host")
+                | (Self::Redis, "address")
+                | (Self::Sqs, "queueurl")
+        )
+    }
+
     pub fn named(name: &str) -> Option<Self> {
         let found = Self::ALL.into_iter().find(|(_, own)| own.eq_ignore_ascii_case(name.trim()));
         found.map(|(type_, _)| type_)

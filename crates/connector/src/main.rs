@@ -70,8 +70,8 @@ async fn run_until_signal(config: Config) -> anyhow::Result<()> {
     let (mut terminate, signalled) = (signal(SignalKind::terminate())?, stop.clone());
     tokio::spawn(async move {
         terminate.recv().await;
-        tracing::info!("stopping once the calls in flight have ended");
         signalled.cancel();
+        tracing::info!("stopping once the calls in flight have ended");
     });
     session::run(&config, &status, &stop, broker::connect).await;
     Ok(())

@@ -25,7 +25,16 @@ pub struct Settings {
 }
 
 pub fn invalid(key: &str, cause: impl Display) -> Fault {
-    Fault::new(reasons::INVALID_KEY, format_args!("the key {key} {cause}"))
+    Fault::new(reasons::INVALID_KEY, format_args!("the key `{key}` {cause}"))
+}
+
+pub fn invalid_url(key: &str, example: &str) -> Fault {
+    invalid(
+        key,
+        format_args!(
+            "must look like {example}, with special characters in a login percent-encoded"
+        ),
+    )
 }
 
 /// An editor or `echo` may have put a byte order mark before a value, and a line break after it.
@@ -126,7 +135,7 @@ impl Settings {
     }
 
     pub fn require(&self, key: &str) -> Result<&str, Fault> {
-        let message = format_args!("neither spec.metadata nor the Secret has the key {key}");
+        let message = format_args!("neither spec.metadata nor the Secret has the key `{key}`");
         self.get(key).ok_or_else(|| Fault::new(reasons::MISSING_KEY, message))
     }
 
@@ -192,7 +201,7 @@ mod tests {
             assert!(!message.contains("hunter2"));
         }
         let missing = settings(&[], &[]).unwrap().require("host").unwrap_err();
-        assert!(missing.reason == reasons::MISSING_KEY && missing.message.ends_with("host"));
+        assert!(missing.reason == reasons::MISSING_KEY && missing.message.ends_with("`host`"));
     }
 
     #[test]

@@ -226,11 +226,13 @@ impl Events for EventsService {
         let AddDeadLetterRequest { tenant, function, request, reason, attempts, result } =
             request.into_inner();
         let (tenant, mut request) = (self.unsuspended(tenant)?, request.unwrap_or_default());
-        Source::new(&tenant.name, "functions", &function).describe(
-            &mut request,
-            "call",
-            self.store.now(),
-        );
+        if !function.is_empty() {
+            Source::new(&tenant.name, "functions", &function).describe(
+                &mut request,
+                "call",
+                self.store.now(),
+            );
+        }
         let payload = Payload::pack(request, Some(self.tenants.policy(&tenant, &function)));
         let result = result.unwrap_or_default().encode_to_vec().into();
         let letter = NewDeadLetter { function, payload, reason, attempts, result };

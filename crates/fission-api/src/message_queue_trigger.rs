@@ -70,13 +70,17 @@ impl MessageQueueTriggerSpec {
         BrokerType::named(&self.message_queue_type)
     }
 
+    /// The broker's address, if `metadata` has it. It may hold a password.
+    pub fn address(&self) -> Option<&str> {
+        let broker = self.broker()?;
+        self.metadata.iter().find(|(key, _)| broker.is_address(key)).map(|(_, address)| &**address)
+    }
+
     /// With no `mqtkind`, only a Kafka trigger that names no broker of its own reads the install's.
     pub fn kind(&self) -> TriggerKind {
-        let is_address =
-            |key: &String| ["bootstrapservers", "brokerlist"].contains(&&*normalize_key(key));
         let has_own_broker = self.broker() != Some(BrokerType::Kafka)
             || !self.secret.is_empty()
-            || self.metadata.keys().any(is_address);
+            || self.address().is_some();
         match &*self.mqtkind.to_ascii_lowercase() {
             "fission" => TriggerKind::Fission,
             "" if !has_own_broker => TriggerKind::Fission,

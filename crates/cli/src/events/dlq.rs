@@ -90,8 +90,19 @@ async fn change(
         api.post(&format!("/dead-letters/{verb}"), &json!({ "ids": ids, "all": all })).await?;
     super::print(&answer, &format!("{done}: {}", answer["count"]), format)?;
     let missed = (ids.len() as u64).saturating_sub(answer["count"].as_u64().unwrap_or(0));
+    let is_part = |call: &Value| text(&call["function"]).is_empty();
+    let left_parts = verb == "redrive"
+        && (all || missed > 0)
+        && items(&api.get("/dead-letters?limit=1000").await?["messages"]).iter().any(is_part);
     if missed > 0 {
-        eprintln!("{missed} of the ids named no dead letter in namespace {}.", cluster.namespace());
+        let (namespace, or_part) =
+            (cluster.namespace(), if left_parts { ", or one with no function" } else { "" });
+        eprintln!("{missed} of the ids named no dead letter in namespace {namespace}{or_part}.");
+    }
+    if left_parts {
+        eprintln!(
+            "Dead letters with no function are parts of large messages, and cannot be redriven."
+        );
     }
     Ok(if missed > 0 { Outcome::Fault } else { Outcome::Success })
 }

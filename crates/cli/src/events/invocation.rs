@@ -74,6 +74,7 @@ pub(super) fn print(call: &Value, format: Format) -> anyhow::Result<()> {
         ("Due:", &call["dueAt"]),
         ("Ended:", call.get("diedAt").unwrap_or(&call["endedAt"])),
         ("Source:", &request["headers"]["ce-source"]),
+        ("Part:", &request["headers"]["x-fissile-part"]),
         ("Request:", &line.trim().into()),
         ("Status:", &response["status"]),
         ("Error:", if call["error"] == call["reason"] { &Value::Null } else { &call["error"] }),

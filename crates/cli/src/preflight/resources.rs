@@ -96,6 +96,11 @@ impl Preflight for MessageQueueTriggerSpec {
             !lacks_aws_key,
             "it needs awsAccessKeyID and awsSecretAccessKey, since a pod's own AWS identity is not used"
         );
+        let lacks_address = self.secret_name().is_none() && self.address().is_none();
+        anyhow::ensure!(
+            !lacks_address,
+            "its metadata has no broker's address, and it names no Secret"
+        );
         let position = match (broker, self.kind()) {
             (_, TriggerKind::Fission) => {
                 "kafka.tenants must name its namespace; it keeps its position unless it is re-created, because its UID is the consumer group"
@@ -105,7 +110,7 @@ impl Preflight for MessageQueueTriggerSpec {
                 "it goes on from its durable consumer's position; check that the consumer outlives Fission's connector"
             }
             (BrokerType::Redis, _) => {
-                "it needs Redis 6.2, and keeps the messages in hand in a second list"
+                "it needs Redis 6.2 or later, and the right to keys that start with its topic's name"
             }
             (BrokerType::RabbitMq | BrokerType::Sqs, _) => {
                 "a message that fails for good leaves the queue"
@@ -115,7 +120,7 @@ impl Preflight for MessageQueueTriggerSpec {
             (true, position),
             (
                 self.kind() == TriggerKind::Keda,
-                "delete its ScaledObject and Fission's connector Deployment, or both connectors read",
+                "if Fission runs it, delete its ScaledObject and its connector's Deployment when you move it",
             ),
             (
                 self.error_topic.is_empty(),

@@ -14,16 +14,16 @@ pub fn of(link: &str, reason: &str, facts: &Facts) -> String {
     let package = facts.package.as_ref().map(ResourceExt::name_any).unwrap_or_default();
     let operator = "ask the operator to";
     match reason {
-        "SecretNotFound" if link == "broker" => format!("create that Secret in namespace {tenant}, or correct the trigger's spec.secret"),
+        "SecretNotFound" if link == "trigger" => format!("create that Secret in namespace {tenant}, or correct the trigger's spec.secret"),
         "ImagePullFailed" | "ContainerFailed" | "PodFailed" | "PodRefused" | "ConnectorUnreachable" if link == "connector" => format!(
             "see what the connector's pod ran into, and if this lasts tell the operator: kubectl events -n {tenant} --types Warning"
         ),
         "Starting" => format!("wait a moment. If this lasts: kubectl get pods -n {tenant} -l fissile.io/part=connectors"),
         "BrokerUnreachable" => format!("check the broker's address and TLS keys, that it runs, and that pods in {tenant} may connect to it"),
-        "LoginRefused" => "correct the user and the password in the trigger's Secret. It then heals by itself.".to_owned(),
+        "LoginRefused" => "correct the login in the trigger's Secret or metadata. It then heals by itself.".to_owned(),
         "TopicNotFound" => "create it on the broker, or correct its name in the trigger".to_owned(),
         "MissingKey" | "InvalidKey" => "set that key in the trigger's spec.metadata, or in the Secret that spec.secret names".to_owned(),
-        "BrokerRefused" => "do what the broker asks for; most often the user lacks a right there".to_owned(),
+        "BrokerRefused" => "correct the key that the broker objects to, or give the user the right that it names".to_owned(),
         "BrokerNotGranted" => format!("{operator} add {tenant} to the Helm value kafka.tenants, or use mqtkind keda with a broker of your own"),
         "CallsRefused" => "mend the function, or raise the limit that the detail names. No message is lost meanwhile.".to_owned(),
         "EventingDisabled" if link == "connector" => format!("give the trigger an errorTopic, or {operator} set the Helm value eventing.enabled=true"),

@@ -24,7 +24,7 @@ use super::{
     Broker, CONNECT_TIMEOUT, Message, PublishError, RECEIVE_WAIT, Receipt, Record, describe,
     login_refused, not_found, refused, unreachable,
 };
-use crate::settings::{Settings, invalid};
+use crate::settings::{Settings, invalid, invalid_url};
 
 const DEFAULT_ACK_WAIT: Duration = Duration::from_secs(30);
 const MIN_PROGRESS_INTERVAL: Duration = Duration::from_millis(100);
@@ -53,7 +53,7 @@ struct Pending {
 async fn open(settings: &Settings, disconnected: CancellationToken) -> Result<Context, Fault> {
     let servers = settings.require("natsServer")?.split(',').map(|url| url.trim().parse());
     let servers: Vec<ServerAddr> = (servers.collect::<Result<_, _>>())
-        .map_err(|_| invalid("natsServer", "must be a URL such as nats://HOST:4222"))?;
+        .map_err(|_| invalid_url("natsServer", "nats://USER:PASSWORD@HOST:4222"))?;
     let decoded = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
     // The library leaves a URL's login unused.
     let options = match servers.iter().find_map(|it| Some((it.username()?, it.password()))) {
@@ -61,7 +61,14 @@ async fn open(settings: &Settings, disconnected: CancellationToken) -> Result<Co
             ConnectOptions::with_user_and_password(decoded(user), decoded(password))
         }
         Some((token, None)) => ConnectOptions::with_token(decoded(token)),
-        None => ConnectOptions::new(),
+        None => match (settings.get("username"), settings.get("token")) {
+            (Some(user), _) => ConnectOptions::with_user_and_password(
+                user.into(),
+                settings.require("password")?.into(),
+            ),
+            (None, Some(token)) => ConnectOptions::with_token(token.into()),
+            (None, None) => ConnectOptions::new(),
+        },
     };
     let on_event = move |event| {
         if matches!(event, Event::Disconnected) {
@@ -78,6 +85,13 @@ async fn open(settings: &Settings, disconnected: CancellationToken) -> Result<Co
         _ => unreachable(describe(&error)),
     })?;
     Ok(jetstream::new(client))
+}
+
+/// Whether a subject with wildcards stands for this subject too.
+fn covers(pattern: &str, subject: &str) -> bool {
+    let mut tokens = subject.split('.');
+    let fits = |wanted| tokens.next().is_some_and(|token| ["*", ">", token].contains(&wanted));
+    pattern.split('.').all(fits) && (pattern.ends_with('>') || tokens.next().is_none())
 }
 
 /// Finds or creates the consumer. One that exists keeps its position.
@@ -111,8 +125,20 @@ async fn durable(
         let subject = &config.filter_subject;
         return Err(invalid(
             "consumer",
-            format_args!("names a consumer of the subject {subject}, not of {topic}"),
+            format_args!(
+                "names a consumer of the subject {subject}, not of {topic}; name a new consumer"
+            ),
         ));
+    }
+    let filter = Some(std::slice::from_ref(&config.filter_subject)).filter(|it| !it[0].is_empty());
+    let read = filter.unwrap_or(&stream.cached_info().config.subjects);
+    for key in ["responseTopic", "errorTopic"] {
+        if settings.get(key).is_some_and(|subject| read.iter().any(|it| covers(it, subject))) {
+            return Err(invalid(
+                key,
+                "names a subject that the trigger also reads, so it would loop",
+            ));
+        }
     }
     // A pushed message that had to wait in the connector would time out, and come twice.
     if config.deliver_subject.is_some() && config.max_ack_pending != bound {
@@ -167,7 +193,8 @@ impl JetStream {
         }
         let open = messages.as_mut().ok_or_else(|| unreachable("it has ended the subscription"))?;
         let Ok(next) = timeout(RECEIVE_WAIT, open.try_next()).await else { return Ok(None) };
-        let next = next.map_err(refused)?;
+        // The server ends a pull when it stops. If the consumer is gone, connecting again tells that.
+        let next = next.map_err(|_| unreachable("it has ended the subscription"))?;
         if next.is_none() {
             *messages = None;
         }
@@ -222,6 +249,11 @@ impl Broker for JetStream {
         })?;
         Ok(info.num_pending + info.num_ack_pending as u64)
     }
+
+    async fn close(&self) {
+        // Without this, released messages come back only after the ack wait.
+        drop(self.context.client().flush().await);
+    }
 }
 
 #[async_trait]
@@ -232,7 +264,8 @@ impl Receipt for Pending {
     }
 
     async fn release(&self) -> Result<(), Fault> {
-        self.acker.ack_with(AckKind::Nak(None)).await.map_err(unreachable)
+        // Any sooner, and the message could go to this connector's last pull.
+        self.acker.ack_with(AckKind::Nak(Some(PULL_WAIT))).await.map_err(unreachable)
     }
 
     async fn hold(&self) {
@@ -241,5 +274,20 @@ impl Receipt for Pending {
             // At worst, the message comes twice.
             drop(self.acker.ack_with(AckKind::Progress).await);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::covers;
+
+    #[test]
+    fn wildcards_cover_one_token_or_all_the_rest() {
+        assert!(["a.b.c", "a.*.c", "a.>", ">"].iter().all(|pattern| covers(pattern, "a.b.c")));
+        assert!(
+            !["a.b", "a.*", "a.b.c.>", "b.>", "a.b.c.*"]
+                .iter()
+                .any(|pattern| covers(pattern, "a.b.c"))
+        );
     }
 }

@@ -18,7 +18,7 @@ use super::{
     Broker, Message, PublishError, RECEIVE_WAIT, Receipt, Record, login_refused, not_found,
     refused, unreachable,
 };
-use crate::settings::{Settings, invalid};
+use crate::settings::{Settings, invalid_url};
 
 const PERSISTENT: u8 = 2;
 const ACCESS_REFUSED: u16 = 403;
@@ -50,9 +50,8 @@ fn fault(error: lapin::Error, queue: &str) -> Fault {
 
 impl RabbitMq {
     pub async fn connect(settings: &Settings) -> Result<Self, Fault> {
-        let uri: AMQPUri = (settings.require("host")?.parse()).map_err(|_| {
-            invalid("host", "must be a URI such as amqp://USER:PASSWORD@HOST:5672/VHOST")
-        })?;
+        let uri: AMQPUri = (settings.require("host")?.parse())
+            .map_err(|_| invalid_url("host", "amqp://USER:PASSWORD@HOST:5672/VHOST"))?;
         // Other clients take a bare `/` at the end to mean the default virtual host.
         let uri = if uri.vhost.is_empty() { AMQPUri { vhost: "/".to_owned(), ..uri } } else { uri };
         let connection = Connection::connect_uri(uri, ConnectionProperties::default()).await;

@@ -18,7 +18,7 @@ use super::{
     Broker, CONNECT_TIMEOUT, Message, PublishError, Receipt, Record, login_refused, refused,
     unreachable,
 };
-use crate::settings::{Settings, invalid};
+use crate::settings::{Settings, invalid_url};
 
 /// `close` has to wait this long for a blocked read.
 const BLOCK_SECONDS: u32 = 2;
@@ -29,6 +29,8 @@ pub struct Redis {
     reader: MultiplexedConnection,
     lists: Arc<Lists>,
     last_batch: AtomicUsize,
+    /// `processing:NAMESPACE:TRIGGER`. It ends the second list's name, and is a key that holds the topic.
+    marker: String,
 }
 
 /// Each receipt has a reference to it.
@@ -44,15 +46,21 @@ struct Entry {
 }
 
 fn fault(error: RedisError) -> Fault {
-    match (error.kind(), error.code()) {
-        (ErrorKind::AuthenticationFailed, _) | (_, Some("NOAUTH" | "WRONGPASS")) => {
-            login_refused(error)
+    // The error of a pipeline has its commands' codes only in its text.
+    let text = error.to_string();
+    match error.kind() {
+        _ if text.contains("NOAUTH") => {
+            login_refused("it needs a password, and the key `password` is not set")
         }
-        (_, Some("WRONGTYPE")) => {
+        kind if kind == ErrorKind::AuthenticationFailed || text.contains("WRONGPASS") => {
+            login_refused(text)
+        }
+        _ if text.contains("WRONGTYPE") => {
             Fault::new(reasons::TOPIC_NOT_FOUND, "the topic's key does not hold a list")
         }
-        (ErrorKind::Io, _) | (_, Some("LOADING")) => unreachable(error),
-        _ => refused(error),
+        ErrorKind::Parse => unreachable("what answers at its address does not speak as Redis does"),
+        kind if kind == ErrorKind::Io || text.contains("LOADING") => unreachable(text),
+        _ => refused(text),
     }
 }
 
@@ -61,7 +69,7 @@ fn client(settings: &Settings) -> Result<Client, Fault> {
     let scheme = settings.choice("enableTLS", [("false", "redis"), ("true", "rediss")])?;
     let url =
         if address.contains("://") { address.to_owned() } else { format!("{scheme}://{address}") };
-    let bad_address = |_| invalid("address", "must be HOST:PORT, or a redis:// or rediss:// URL");
+    let bad_address = |_| invalid_url("address", "HOST:6379 or redis://USER:PASSWORD@HOST:6379");
     let server = url.into_connection_info().map_err(bad_address)?;
     let mut login = server.redis_settings().clone();
     if let Some(user) = settings.get("username") {
@@ -85,30 +93,45 @@ impl Redis {
         let open = async || {
             client.get_multiplexed_async_connection_with_config(&config).await.map_err(fault)
         };
+        let marker = format!("processing:{}:{}", trigger.namespace, trigger.name);
         let lists = Lists {
             connection: open().await?,
             waiting: settings.topic.clone(),
-            processing: format!(
-                "{}:processing:{}:{}",
-                settings.topic, trigger.namespace, trigger.name
-            ),
+            processing: format!("{}:{marker}", settings.topic),
         };
-        let redis =
-            Self { reader: open().await?, lists: lists.into(), last_batch: AtomicUsize::new(0) };
-        redis.recover().await?;
+        let redis = Self {
+            reader: open().await?,
+            lists: lists.into(),
+            last_batch: AtomicUsize::new(0),
+            marker,
+        };
+        redis.recover(&settings.topic).await?;
+        // A user whose rights cover only the topic's keys does without this.
+        drop(redis.recover_earlier_topic().await);
         Ok(redis)
     }
 
-    /// Puts unacknowledged messages back at the head of the list, in their order.
-    async fn recover(&self) -> Result<(), Fault> {
-        let mut step = cmd("LMOVE");
-        step.arg(&self.lists.processing).arg(&self.lists.waiting).arg("RIGHT").arg("LEFT");
-        while step
-            .query_async::<Option<Vec<u8>>>(&mut self.reader.clone())
+    /// The topic may have been edited while the last connector could not put its messages back.
+    async fn recover_earlier_topic(&self) -> Result<(), Fault> {
+        let mut reader = self.reader.clone();
+        let earlier: Option<String> =
+            cmd("GET").arg(&self.marker).query_async(&mut reader).await.map_err(fault)?;
+        if let Some(topic) = earlier {
+            self.recover(&topic).await?;
+        }
+        cmd("SET")
+            .arg(&self.marker)
+            .arg(&self.lists.waiting)
+            .exec_async(&mut reader)
             .await
-            .map_err(fault)?
-            .is_some()
-        {}
+            .map_err(fault)
+    }
+
+    /// Puts unacknowledged messages back at the head of the list, in their order.
+    async fn recover(&self, topic: &str) -> Result<(), Fault> {
+        let (mut step, mut reader) = (cmd("LMOVE"), self.reader.clone());
+        step.arg((format!("{topic}:{}", self.marker), topic, "RIGHT", "LEFT"));
+        while step.query_async::<Option<Vec<u8>>>(&mut reader).await.map_err(fault)?.is_some() {}
         Ok(())
     }
 }
@@ -134,7 +157,7 @@ impl Broker for Redis {
         if Arc::strong_count(&self.lists) == 1 {
             // With no receipt left, the second list holds only what an earlier pod left there after
             // this one had started.
-            self.recover().await?;
+            self.recover(&self.lists.waiting).await?;
         }
         Ok(messages)
     }
@@ -160,7 +183,9 @@ impl Broker for Redis {
 
     async fn close(&self) {
         // If this fails, the next connection does it.
-        drop(self.recover().await);
+        if self.recover(&self.lists.waiting).await.is_ok() {
+            drop(cmd("DEL").arg(&self.marker).exec_async(&mut self.reader.clone()).await);
+        }
     }
 }
 

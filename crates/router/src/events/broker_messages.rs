@@ -72,7 +72,9 @@ impl Events {
         }
         let (body, _memory) = self.read(&tenant, body).await?;
         let mut request = HttpRequest::pack(&head, body);
-        request.set_header(PART, part);
+        request.set_header(PART, &part);
+        // A list of dead letters has no headers.
+        let reason = if part.is_empty() { reason } else { format!("{reason}, part {part}") };
         let result = match status {
             0 => DeliveryResult {
                 outcome: delivery_result::Outcome::MaybeRan.into(),

@@ -1,9 +1,9 @@
-//! Moving from Fission, and Kafka's ways to log in.
+//! Each broker's place through a move from Fission or an edit, and Kafka's ways to log in.
 
 use anyhow::{Result, ensure};
 use e2e::{Cluster, ensure_eq};
 use serde_json::json;
-use test_brokers::{Broker, JetStream, Kafka, Keys, PASSWORD, Size};
+use test_brokers::{Broker, JetStream, Kafka, Keys, PASSWORD, Redis, Size};
 
 use super::{Shop, node, numbers};
 
@@ -65,5 +65,31 @@ async fn jetstream_goes_on_with_fissions_push_consumer_and_acknowledges_without_
     shop.subscribe(&nats, json!({})).await?;
     shop.measures("fission_mqt_message_lag", "", |lag| lag == 0.0).await?;
     ensure_eq!(shop.received(6).await?, numbers(3..9));
+
+    let mut metadata = nats.keys(PASSWORD).metadata;
+    metadata["consumer"] = "wildcard".into();
+    shop.set_trigger(&metadata, json!({"topic": "*", "respTopic": "in"})).await?;
+    let message = shop.reports("InvalidKey").await?;
+    ensure!(message.contains("would loop"), "{message}");
+    Ok(())
+}
+
+#[tokio::test]
+#[ignore = "needs a cluster"]
+async fn redis_gets_its_messages_back_when_the_topic_is_edited_during_an_outage() -> Result<()> {
+    let cluster = Cluster::shared().await?;
+    let (shop, redis) = tokio::try_join!(Shop::open(&cluster, "redis"), Redis::start(node()?))?;
+    let missing = json!({"type": "name", "name": "missing"});
+    let Keys { metadata, secret } = redis.keys(PASSWORD);
+    shop.set_secret(&secret).await?;
+    shop.set_trigger(&metadata, json!({"functionref": missing})).await?;
+    redis.write("in", &numbers(0..3)).await?;
+    shop.measures("fission_mqt_inprocess", "", |count| count == 3.0).await?;
+    redis.kill().await?;
+    shop.set_trigger(&metadata, json!({"topic": "other"})).await?;
+    shop.reports("BrokerUnreachable").await?;
+    redis.restart().await?;
+    shop.reports("Subscribed").await?;
+    ensure_eq!(redis.read("in").await?, numbers(0..3));
     Ok(())
 }

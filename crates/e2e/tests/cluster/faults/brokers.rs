@@ -1,18 +1,24 @@
+use std::cell::Cell;
 use std::collections::{BTreeSet, HashSet};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use e2e::api::text;
+use e2e::api::{DEPLOYMENT, TOPIC_READER, text};
 use e2e::{Cluster, Component, Exclusive, ensure_eq, scaled, within};
 use futures::future::try_join_all;
 use serde_json::{Value, json};
-use test_brokers::{Broker, Kafka, Size, TYPES};
+use test_brokers::{Broker, Kafka, PASSWORD, Redis, Size, TYPES};
 use tokio::sync::Barrier;
 
 use crate::brokers::{NAME, Shop, node, numbers};
 
 /// Each of these fails for good.
 const POISON: [usize; 2] = [3, 41];
+
+/// Messages are written in waves, because moto slows down with the length of its queues.
+const WAVE: usize = 100;
+/// How many messages are written beyond those that the function answers.
+const AHEAD: usize = 40;
 
 fn time_limit() -> Duration {
     Duration::from_secs(scaled(180, 1800))
@@ -25,6 +31,7 @@ fn number(body: &str) -> usize {
 struct Run<'a> {
     shop: Shop<'a>,
     broker: Box<dyn Broker>,
+    written: Cell<usize>,
 }
 
 impl Run<'_> {
@@ -38,7 +45,19 @@ impl Run<'_> {
     /// Lets the function answer for the messages below `end`, and waits until it holds a later one.
     async fn advance_to(&self, end: usize) -> Result<()> {
         self.answer_below(end);
+        self.write_up_to(end + AHEAD).await?;
         self.has_reached(end, 1).await
+    }
+
+    async fn write_up_to(&self, end: usize) -> Result<()> {
+        while self.written.get() < end {
+            let wave = self.written.get()..end.min(self.written.get() + WAVE);
+            self.broker.write("in", &numbers(wave.clone())).await?;
+            self.written.set(wave.end);
+            self.has_reached(wave.end - AHEAD, 1).await?;
+            self.broker.read("out").await?;
+        }
+        Ok(())
     }
 
     /// Waits until one message from `start` on has been delivered this many times.
@@ -74,14 +93,13 @@ impl Run<'_> {
 async fn lose_nothing(cluster: &Exclusive, type_: &str, together: &Barrier) -> Result<()> {
     let (shop, broker) =
         tokio::try_join!(Shop::open(cluster, type_), test_brokers::start(type_, node()?))?;
-    let (run, count) = (Run { shop, broker }, scaled(300, 10_000));
-    let Run { shop, broker } = &run;
+    let (run, count) = (Run { shop, broker, written: Cell::new(0) }, scaled(300, 10_000));
+    let Run { shop, broker, .. } = &run;
     try_join_all(["in", "out", "errors"].map(|topic| broker.create(topic, Size::Default))).await?;
     let fields =
         json!({"respTopic": "out", "errorTopic": "errors", "maxRetries": 3, "maxReplicaCount": 8});
-    shop.inbox.answer(|_| None);
+    shop.inbox.function(&shop.tenant, NAME).spec(json!({"functionTimeout": 3600})).deploy().await?;
     shop.subscribe(&**broker, fields).await?;
-    broker.write("in", &numbers(0..count)).await?;
 
     // Each fault comes while calls are in flight.
     run.advance_to(count / 5).await?;
@@ -90,10 +108,10 @@ async fn lose_nothing(cluster: &Exclusive, type_: &str, together: &Barrier) -> R
 
     run.advance_to(2 * count / 5).await?;
     broker.kill().await?;
-    run.answer_below(3 * count / 5);
+    run.answer_below(2 * count / 5 + AHEAD / 2);
     shop.reports("BrokerUnreachable").await?;
     broker.restart().await?;
-    run.has_reached(3 * count / 5, 1).await?;
+    run.advance_to(3 * count / 5).await?;
 
     shop.inbox.answer(|_| Some(503));
     run.has_reached(3 * count / 5, 2).await?;
@@ -105,6 +123,7 @@ async fn lose_nothing(cluster: &Exclusive, type_: &str, together: &Barrier) -> R
     }
     together.wait().await;
     run.answer_below(count);
+    run.write_up_to(count).await?;
 
     let failed = run.all_accounted_for(count).await?;
     ensure!(POISON.iter().all(|it| failed.contains(it)), "only {failed:?} failed");
@@ -130,4 +149,44 @@ async fn no_message_is_lost_when_connector_broker_function_and_router_fail() -> 
     let (cluster, together) = (Cluster::exclusive().await?, Barrier::new(TYPES.len()));
     let run = async |type_| lose_nothing(&cluster, type_, &together).await.context(type_);
     try_join_all(TYPES.map(run)).await.map(drop)
+}
+
+#[tokio::test]
+#[ignore = "needs a cluster"]
+async fn messages_flow_with_no_executor_and_its_successor_applies_only_edits() -> Result<()> {
+    let cluster = Cluster::exclusive().await?;
+    let open = || Shop::open(&cluster, "redis");
+    let (kept, edited, redis) = tokio::try_join!(open(), open(), Redis::start(node()?))?;
+    tokio::try_join!(
+        kept.subscribe(&redis, json!({})),
+        edited.subscribe(&redis, json!({"topic": "unused"}))
+    )?;
+    redis.write("in", &numbers(0..1)).await?;
+    kept.received(1).await?;
+    kept.tenant.function(NAME).pod().await?;
+    let state =
+        async || anyhow::Ok((kept.connector().await?, kept.tenant.get(TOPIC_READER, NAME).await?));
+    let before = state().await?;
+    let scale = async |replicas: u32| {
+        cluster.home.patch(DEPLOYMENT, "executor", json!({"spec": {"replicas": replicas}})).await?;
+        cluster.settled().await
+    };
+
+    scale(0).await?;
+    let mut metadata = redis.keys(PASSWORD).metadata;
+    metadata["topic"] = "added".into();
+    let meanwhile = async {
+        edited.set_trigger(&metadata, json!({})).await?;
+        redis.write("in", &numbers(1..5)).await?;
+        kept.received(5).await
+    }
+    .await;
+    scale(2).await?;
+    ensure_eq!(meanwhile?, numbers(0..5));
+
+    redis.write("added", &numbers(0..1)).await?;
+    edited.received(1).await?;
+    kept.measures("fission_mqt_status", "", |status| status == 1.0).await?;
+    ensure_eq!(state().await?, before);
+    Ok(())
 }

@@ -2,17 +2,20 @@
 
 use std::path::PathBuf;
 
-use connector_api::{CONFIG_ENV, Config, DRAIN_TIMEOUT};
+use connector_api::{CONFIG_ENV, Config, DRAIN_TIMEOUT, PORT, STATUS_ROUTE};
 use k8s_openapi::{
     DeepMerge,
     api::{
         apps::v1::{Deployment, DeploymentSpec, DeploymentStrategy},
         core::v1::{
-            Container, PodSpec, PodTemplateSpec, ProjectedVolumeSource, SecretVolumeSource,
-            ServiceAccountTokenProjection, Volume, VolumeProjection,
+            Container, HTTPGetAction, PodSpec, PodTemplateSpec, Probe, ProjectedVolumeSource,
+            SecretVolumeSource, ServiceAccountTokenProjection, Volume, VolumeProjection,
         },
     },
-    apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta},
+    apimachinery::pkg::{
+        apis::meta::v1::{LabelSelector, ObjectMeta},
+        util::intstr::IntOrString,
+    },
 };
 use model::{Fault, reasons};
 use workload::{
@@ -114,6 +117,16 @@ fn pod(
         image_pull_policy: Some(templates.fetcher.pull_policy.clone()),
         env: Some(vec![variable(CONFIG_ENV, &config)]),
         volume_mounts: Some(mounts),
+        liveness_probe: Some(Probe {
+            http_get: Some(HTTPGetAction {
+                path: Some(STATUS_ROUTE.to_owned()),
+                port: IntOrString::Int(PORT.into()),
+                ..HTTPGetAction::default()
+            }),
+            period_seconds: Some(30),
+            timeout_seconds: Some(10),
+            ..Probe::default()
+        }),
         security_context: Some(templates.fetcher.restricted()),
         resources,
         ..Container::default()
