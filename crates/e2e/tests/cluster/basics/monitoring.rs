@@ -3,11 +3,14 @@
 use anyhow::{Context, Result, ensure};
 use e2e::{
     Call, Cluster, FAIL_TO_LOAD, Prometheus,
-    api::{items, text},
+    api::{TOPIC_READER, items, text},
     build::producing,
     ensure_eq, eventually, render,
 };
 use serde_json::{Value, json};
+use test_brokers::{Broker, Keys, PASSWORD, Redis};
+
+use super::event_triggers::named;
 
 const RUNBOOK: &str = include_str!("../../../../../docs/operators/runbook.md");
 
@@ -42,6 +45,11 @@ async fn every_alert_and_panel_has_data_and_a_removed_tenants_series_are_dropped
         .await?
         .expect_status(500)?;
     Call::get(cluster.router, &format!("/{}/f?status=400", tenant.name)).enqueue().await?;
+    let redis = Redis::start(crate::brokers::node()?).await?;
+    let Keys { mut metadata, .. } = redis.keys(PASSWORD);
+    metadata["password"] = PASSWORD.into();
+    let spec = json!({"messageQueueType": "redis", "topic": "in", "metadata": metadata, "functionref": named("f")});
+    tenant.apply(TOPIC_READER, "f", json!({"spec": spec})).await?;
     tenant.set_policy(json!({"routes": 1})).await?;
 
     let own = format!("function_namespace={:?}", tenant.name);

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use e2e::api::{DEPLOYMENT, TOPIC_READER, text};
-use e2e::{Cluster, Component, Exclusive, ensure_eq, scaled, within};
+use e2e::{Cluster, Component, Exclusive, ensure_eq, eventually, scaled, within};
 use futures::future::try_join_all;
 use serde_json::{Value, json};
 use test_brokers::{Broker, Kafka, PASSWORD, Redis, Size, TYPES};
@@ -21,7 +21,7 @@ const WAVE: usize = 100;
 const AHEAD: usize = 40;
 
 fn time_limit() -> Duration {
-    Duration::from_secs(scaled(180, 1800))
+    Duration::from_secs(scaled(180, 600))
 }
 
 fn number(body: &str) -> usize {
@@ -104,7 +104,12 @@ async fn lose_nothing(cluster: &Exclusive, type_: &str, together: &Barrier) -> R
     // Each fault comes while calls are in flight.
     run.advance_to(count / 5).await?;
     shop.connector().await?.signal("SIGKILL").await?;
-    run.has_reached(count / 5, 2).await?;
+    eventually("the connector to be restarted", async || {
+        let pod = shop.connector().await?;
+        ensure!(pod.restarts > 0 && pod.ready, "{pod:?}");
+        Ok(())
+    })
+    .await?;
 
     run.advance_to(2 * count / 5).await?;
     broker.kill().await?;
