@@ -5,7 +5,7 @@ use e2e::{
     Call, Cluster, FAIL_TO_LOAD, Prometheus,
     api::{TOPIC_READER, items, text},
     build::producing,
-    ensure_eq, eventually, render,
+    eventually, render,
 };
 use serde_json::{Value, json};
 use test_brokers::{Broker, Keys, PASSWORD, Redis};
@@ -64,7 +64,7 @@ async fn every_alert_and_panel_has_data_and_a_removed_tenants_series_are_dropped
             .finds(&format!("fissile_tenant_{usage}{{tenant={:?}}} > 0", tenant.name), true)
             .await?;
     }
-    ensure_eq!(prometheus.query("up == 1").await?.len(), 7);
+    prometheus.finds("count(up == 1) == 7", true).await?;
 
     let dashboard =
         object("ConfigMap")?["data"].as_object().and_then(|files| files.values().next());

@@ -64,11 +64,9 @@ impl Run<'_> {
     async fn has_reached(&self, start: usize, times: usize) -> Result<()> {
         within(time_limit(), &format!("message {start}"), async || {
             let calls = self.shop.inbox.of(NAME).into_iter().map(|call| number(&call.text()));
-            let later: Vec<_> = calls.filter(|it| *it >= start).collect();
-            ensure!(
-                later.iter().any(|one| later.iter().filter(|it| *it == one).count() >= times),
-                "not yet"
-            );
+            let mut later: Vec<_> = calls.filter(|it| *it >= start).collect();
+            later.sort_unstable();
+            ensure!(later.chunk_by(usize::eq).any(|same| same.len() >= times), "not yet");
             Ok(())
         })
         .await
