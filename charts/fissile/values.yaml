@@ -366,6 +366,9 @@ gatewayAPI:
 fetcher:
   # For its image, as in `- name: my-registry`. Each tenant's namespace must hold these Secrets.
   imagePullSecrets: []
+  # Registries that may serve Packages' images over plain HTTP, as HOST[:PORT] with commas between.
+  # Loopback and private IP addresses always may.
+  allowInsecureRegistries: ""
   resources:
     requests: {cpu: 10m, memory: 16Mi}
     limits: {}

@@ -29,6 +29,7 @@ OTEL_TRACES_SAMPLER_ARG: {{ .tracesSamplingRate | toString | quote }}
 {{- define "fissile.fetcherSettings" -}}
 {{- $fetcher := .Values.fetcher | default dict -}}
 FETCHER_IMAGE: {{ include "fissile.image" (list . "fetcher") | quote }}
+FETCHER_ALLOW_INSECURE_REGISTRIES: {{ include "fissile.names" (list $fetcher.allowInsecureRegistries) | quote }}
 FETCHER_IMAGE_PULL_POLICY: {{ .Values.pullPolicy }}
 FETCHER_MAXCPU: {{ dig "resources" "limits" "cpu" "" $fetcher | include "fissile.text" | quote }}
 FETCHER_MAXMEM: {{ dig "resources" "limits" "memory" "" $fetcher | include "fissile.text" | quote }}

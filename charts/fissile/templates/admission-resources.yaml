@@ -39,6 +39,29 @@ spec:
       messageExpression: {{ printf `string(variables.containers.filter(x, %s)[0].at)
         + ": may set only the fetcher's resources, securityContext and imagePullPolicy"` $retooled | include "fissile.cel" }}
 
+{{ include "fissile.policy" (list . "images" "Deny") }}
+spec:
+  failurePolicy: Fail
+  {{- include "fissile.matchNewSpecs" (list "packages") | nindent 2 }}
+    - name: has-image
+      expression: dyn(object).?spec.?deployment.?oci.orValue(dyn(null)) != null && size(dyn(object).spec.deployment.oci) > 0
+  variables:
+    {{- include "fissile.tenantVariables" . | nindent 4 }}
+    {{- range $name, $field := dict "url" "url" "literal" "literal" "image" "oci.?image" "digest" "oci.?digest" "subPath" "oci.?subPath" }}
+    {{- $at := print "dyn(object).spec.deployment.?" $field }}
+    - name: {{ $name }}
+      expression: {{ printf "variables.isTenant && %s.orValue(dyn(null)) != null ? string(%s.value()) : ''" $at $at | quote }}
+    {{- end }}
+  validations:
+    - expression: size(variables.url) + size(variables.literal) == 0
+      message: "spec.deployment.oci: at most one of literal, url, or oci may be set"
+    - expression: "!variables.isTenant || variables.image != ''"
+      message: "spec.deployment.oci.image: is required"
+    - expression: variables.digest.matches('^(sha256:[0-9a-fA-F]{64})?$')
+      message: "spec.deployment.oci.digest: must be sha256: and 64 hexadecimal digits"
+    - expression: "!variables.subPath.matches('^/|//|(^|/)[.][.]?(/|$)')"
+      message: "spec.deployment.oci.subPath: must be a relative path with no '.', '..' or '//'"
+
 {{ include "fissile.policy" (list . "references" "Deny") }}
 spec:
   failurePolicy: Fail

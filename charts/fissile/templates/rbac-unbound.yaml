@@ -7,6 +7,10 @@ rules:
   - apiGroups: [""]
     resources: [secrets, configmaps]
     verbs: [get]
+  - apiGroups: [""]
+    resources: [serviceaccounts]
+    resourceNames: [fission-fetcher]
+    verbs: [get]
 {{ include "fissile.role" (list . (print .Release.Name "-builder") "") }}
 rules:
   - apiGroups: [fission.io]

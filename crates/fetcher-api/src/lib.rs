@@ -52,6 +52,10 @@ pub const STORAGE_TOKEN_FILE: &str = "storage-token";
 pub const STORAGE_AUDIENCE: &str = "storagesvc";
 /// The fetcher's environment variable that holds the host of the install's storagesvc.
 pub const STORAGE_ENV: &str = "FISSILE_STORAGE_HOST";
+/// The registries that may be reached over plain HTTP, with commas between.
+pub const INSECURE_REGISTRIES_ENV: &str = "FISSILE_INSECURE_REGISTRIES";
+/// The service account of function pods, whose pull secrets apply to every image.
+pub const ACCOUNT: &str = "fission-fetcher";
 
 /// The loopback port on which the fetcher forwards a function's requests to the tenant API.
 pub const TENANT_API_PORT: u16 = 8891;

@@ -44,6 +44,13 @@ pub(crate) const CONFIG_MAP: Kind = Kind {
     not_found: Reason::ConfigMapNotFound,
 };
 
+pub(crate) const SERVICE_ACCOUNT: Kind = Kind {
+    name: "ServiceAccount",
+    group_path: "api/v1",
+    plural: "serviceaccounts",
+    not_found: Reason::Forbidden,
+};
+
 #[derive(Default, Deserialize)]
 struct ErrorStatus {
     message: String,

@@ -10,7 +10,8 @@ use fetcher_api::{Failure, Reason};
 use ring::digest;
 
 use crate::disk::{self, write_failed};
-use crate::unzip::{FILE_MODE, Limits, unzip};
+use crate::unpack::{FILE_MODE, Limits};
+use crate::unzip::unzip;
 
 /// The first record of a zip: an entry, the end of an empty one, or a marker of a one-part split.
 const ZIP_SIGNATURES: [&[u8]; 3] = [b"PK\x03\x04", b"PK\x05\x06", b"PK\x07\x08"];

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::header::{AUTHORIZATION, RETRY_AFTER, USER_AGENT};
+use http::header::{ACCEPT, AUTHORIZATION, RETRY_AFTER, USER_AGENT};
 use http::{HeaderMap, HeaderValue, Request, Response, StatusCode, Uri};
 use http_body_util::combinators::UnsyncBoxBody;
 use hyper::body::Incoming;
@@ -51,8 +51,18 @@ impl Client {
         authorization: Option<&HeaderValue>,
         delays_ms: &[u64],
     ) -> Result<Response<Incoming>, String> {
+        self.get_accepting("*/*", uri, authorization, delays_ms).await
+    }
+
+    pub(crate) async fn get_accepting(
+        &self,
+        media_types: &str,
+        uri: &Uri,
+        authorization: Option<&HeaderValue>,
+        delays_ms: &[u64],
+    ) -> Result<Response<Incoming>, String> {
         let once = || {
-            let mut request = Request::get(uri);
+            let mut request = Request::get(uri).header(ACCEPT, media_types);
             if let Some(authorization) = authorization {
                 request = request.header(AUTHORIZATION, authorization);
             }

@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::path::Path;
 
 use fetcher_api::{Failure, Reason};
-use http::header::LOCATION;
+use http::{Response, StatusCode, header::LOCATION};
 use http_body_util::BodyExt;
 use hyper::body::{Body, Incoming};
 use tokio::fs::File;
@@ -32,6 +32,24 @@ pub(crate) async fn download(
     if let Some(storage) = storage {
         url.authorization = Some(storage.authorization().map_err(|cause| failed(&url, cause))?);
     }
+    let (url, response) = open(url, "*/*", trust, storage).await?;
+    match response.status() {
+        StatusCode::OK => save(&url, response.into_body(), to, 0).await.map(drop),
+        status if storage.is_some_and(|storage| storage.serves(&url.uri)) => {
+            let cause = storage::read_text(response.into_body()).await;
+            Err(failed(&url, format_args!("{status}: {}", cause.trim())))
+        }
+        status => Err(failed(&url, format_args!("the server answered {status}"))),
+    }
+}
+
+/// Follows redirects, and returns the last address with its response.
+pub(crate) async fn open(
+    mut url: Url,
+    media_types: &str,
+    trust: &Trust,
+    storage: Option<&Storage>,
+) -> Result<(Url, Response<Incoming>), Failure> {
     let delays = if storage.is_some() { storage::RETRY_DELAYS_MS } else { RETRY_DELAYS_MS };
     for _ in 0..=MAX_REDIRECTS {
         let trust = if url.is_https() { trust } else { &Trust::NoRoots };
@@ -41,16 +59,12 @@ pub(crate) async fn download(
             false => Client::through(outbound::Proxies::from_env(), trust),
         };
         let client = client.map_err(|cause| failed(&url, cause))?;
-        let response = client.get(&url.uri, url.authorization.as_ref(), delays).await;
-        let (head, body) = response.map_err(|cause| failed(&url, cause))?.into_parts();
-        match (head.status.as_u16(), head.headers.get(LOCATION)) {
-            (200, _) => return save(&url, body, to).await,
+        let response =
+            client.get_accepting(media_types, &url.uri, url.authorization.as_ref(), delays).await;
+        let response = response.map_err(|cause| failed(&url, cause))?;
+        match (response.status().as_u16(), response.headers().get(LOCATION)) {
             (301..=303 | 307 | 308, Some(location)) => url = redirect(&url, location.as_bytes())?,
-            _ if storage.is_some_and(|storage| storage.serves(&url.uri)) => {
-                let cause = storage::read_text(body).await;
-                return Err(failed(&url, format_args!("{}: {}", head.status, cause.trim())));
-            }
-            _ => return Err(failed(&url, format_args!("the server answered {}", head.status))),
+            _ => return Ok((url, response)),
         }
     }
     Err(failed(&url, format_args!("more than {MAX_REDIRECTS} redirects")))
@@ -66,9 +80,14 @@ fn redirect(from: &Url, location: &[u8]) -> Result<Url, Failure> {
     }
 }
 
-async fn save(url: &Url, mut body: Incoming, to: &Path) -> Result<(), Failure> {
+/// `received` is what the archive's earlier parts have used of the limit. Returns the new total.
+pub(crate) async fn save(
+    url: &Url,
+    mut body: Incoming,
+    to: &Path,
+    mut received: u64,
+) -> Result<u64, Failure> {
     let mut file = File::create(to).await.map_err(|error| write_failed(to, &error))?;
-    let mut received = 0u64;
     while let Some(frame) = timeout(STALL_TIMEOUT, body.frame())
         .await
         .map_err(|_| failed(url, format_args!("no data for {STALL_TIMEOUT:?}")))?
@@ -82,10 +101,10 @@ async fn save(url: &Url, mut body: Incoming, to: &Path) -> Result<(), Failure> {
         }
         file.write_all(data).await.map_err(|error| write_failed(to, &error))?;
     }
-    file.flush().await.map_err(|error| write_failed(to, &error))
+    file.flush().await.map(|()| received).map_err(|error| write_failed(to, &error))
 }
 
-fn failed(url: &Url, cause: impl Display) -> Failure {
+pub(crate) fn failed(url: &Url, cause: impl Display) -> Failure {
     Failure::new(Reason::DownloadFailed, format_args!("cannot download {url}: {cause}"))
 }
 

@@ -6,6 +6,7 @@
 //! executor --signed Load--> server --> loader --> admission (may this pod take the load?)
 //!                                        |
 //!      API server, storagesvc, URL ----> +--> package, archive --> /userfunc
+//!      a registry ---------------------> +--> oci ---------------> /userfunc
 //!      API server ---------------------> +--> mounts ------------> /secrets, /configs
 //!                                        |
 //!                                        +--> runtime (specialize)
@@ -26,6 +27,7 @@ mod download;
 mod drain;
 mod loader;
 mod mounts;
+mod oci;
 mod package;
 mod runtime;
 mod server;
@@ -34,6 +36,7 @@ mod storage;
 mod tenant_api;
 #[cfg(test)]
 mod testing;
+mod unpack;
 mod unzip;
 mod url;
 

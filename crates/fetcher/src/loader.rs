@@ -9,7 +9,7 @@ use tokio::time::{Instant, timeout_at};
 
 use crate::admission::{Admission, LoadPermit};
 use crate::api::Api;
-use crate::{Settings, archive, disk, mounts, package, runtime};
+use crate::{Settings, archive, disk, mounts, oci, package, runtime};
 
 const MAX_TIME_LIMIT: Duration = Duration::from_secs(3600);
 
@@ -92,25 +92,41 @@ impl Loader {
         let fetched =
             self.settings.code_dir.join(format!(".fissile-{}.archive", load.function.uid));
         let storage = self.settings.access.storage.as_ref();
+        let (code_path, permit) = (code_path.to_owned(), permit.clone());
         let sum = match &load.archive {
             Some(archive) => package::fetch_inline(archive, storage, &fetched).await?,
             None => {
                 let api = self.api(load)?;
-                package::fetch(&api, storage, &load.package, |spec| spec.deployment, &fetched)
-                    .await?
+                let archive = package::read(&api, &load.package, |spec| spec.deployment).await?;
+                if let Some(source) = &archive.oci {
+                    let image =
+                        oci::pull(&api, source, &self.settings.insecure_registries, &fetched)
+                            .await?;
+                    return holding(permit, move || image.install(&code_path)).await;
+                }
+                package::fetch(archive, storage, &fetched).await?
             }
         };
-        let (code_path, keep_archive) = (code_path.to_owned(), load.keep_archive);
-        let permit = permit.clone();
-        disk::blocking(move || {
-            // Blocking work continues after a timeout, so hold the permit to keep a retry from
-            // running concurrently.
-            let _permit = permit;
+        let keep_archive = load.keep_archive;
+        holding(permit, move || {
             archive::verify(&fetched, &sum)?;
             archive::install(&fetched, &code_path, keep_archive)
         })
         .await
     }
+}
+
+/// Blocking work continues after a timeout, so it holds the permit to keep a retry from running
+/// concurrently.
+async fn holding(
+    permit: LoadPermit,
+    work: impl FnOnce() -> Result<(), Failure> + Send + 'static,
+) -> Result<(), Failure> {
+    disk::blocking(move || {
+        let _permit = permit;
+        work()
+    })
+    .await
 }
 
 /// These names go into API paths and file paths.

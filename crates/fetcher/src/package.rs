@@ -12,15 +12,12 @@ use crate::disk::write_failed;
 use crate::download::download;
 use crate::storage::Storage;
 
-/// `pick` selects the archive whose digest is in `expected`. Returns the archive's checksum, which
-/// may be empty.
-pub(crate) async fn fetch(
+/// Reads the Package. `pick` selects the archive whose digest is in `expected`.
+pub(crate) async fn read(
     api: &Api,
-    storage: Option<&Storage>,
     expected: &PackageId,
     pick: fn(PackageSpec) -> Archive,
-    to: &Path,
-) -> Result<String, Failure> {
+) -> Result<Archive, Failure> {
     let changed = |how: &str| {
         Failure::new(Reason::PackageChanged, format!("Package {} {how}", expected.name))
     };
@@ -33,17 +30,26 @@ pub(crate) async fn fetch(
     if archive.digest() != expected.digest {
         return Err(changed("has another archive now"));
     }
+    Ok(archive)
+}
+
+/// Returns the archive's checksum, which may be empty.
+pub(crate) async fn fetch(
+    archive: Archive,
+    storage: Option<&Storage>,
+    to: &Path,
+) -> Result<String, Failure> {
     match archive.content() {
         Some(Content::Literal(bytes)) => {
             tokio::fs::write(to, bytes).await.map_err(|error| write_failed(to, &error))?;
         }
         Some(Content::Url(url)) => download(url, &Trust::System, storage, to).await?,
         Some(Content::Oci(_)) => {
-            let message = "oci archives are not supported; use a literal or a url";
+            let message = "only a deployment archive can be an image";
             return Err(Failure::new(Reason::NotSupported, message));
         }
         None => {
-            let message = format!("Package {} has no such archive", expected.name);
+            let message = "the Package has no such archive";
             return Err(Failure::new(Reason::InvalidArchive, message));
         }
     }

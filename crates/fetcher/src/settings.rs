@@ -31,6 +31,8 @@ pub struct Settings {
     pub(crate) listen: Option<SocketAddr>,
     pub(crate) access: Access,
     pub(crate) tenant_api: Option<TenantApi>,
+    /// Those that may be reached over plain HTTP, with commas between.
+    pub(crate) insecure_registries: String,
     pub(crate) runtime: SocketAddr,
     /// Holds the kernel's lists of the pod's connections, `tcp` and `tcp6`.
     pub(crate) sockets_dir: PathBuf,
@@ -95,6 +97,9 @@ impl<F: Fn(&str) -> Option<String>> Variables<F> {
                     .iter()
                     .collect(),
             }),
+            insecure_registries: self
+                .optional(fetcher_api::INSECURE_REGISTRIES_ENV)?
+                .unwrap_or_default(),
             runtime: (Ipv4Addr::LOCALHOST, fetcher_api::RUNTIME_PORT).into(),
             sockets_dir: "/proc/net".into(),
             code_dir: fetcher_api::CODE_DIR.into(),

@@ -10,6 +10,7 @@ use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, percent_encode};
 const TO_ESCAPE: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'<').add(b'>').add(b'`');
 
 /// An archive's address. It displays without credentials and query, which are often secret.
+#[derive(Clone)]
 pub(crate) struct Url {
     /// Without credentials.
     pub(crate) uri: Uri,

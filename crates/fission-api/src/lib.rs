@@ -27,6 +27,7 @@ pub mod labels;
 mod lenient;
 mod message_queue_trigger;
 mod object;
+mod oci;
 mod package;
 mod rules;
 mod time_trigger;
@@ -49,9 +50,8 @@ pub use message_queue_trigger::{
 };
 pub use model::ExecutorType;
 pub use object::{BuildStatus, Object, Reference, Spec, Status};
-pub use package::{
-    Archive, ArchiveType, Checksum, Content, MAX_LITERAL_BYTES, OciArchive, PackageSpec, PullSecret,
-};
+pub use oci::{ImageReference, OciArchive, PullSecret, canonical_registry, is_digest};
+pub use package::{Archive, ArchiveType, Checksum, Content, MAX_LITERAL_BYTES, PackageSpec};
 pub use time_trigger::TimeTriggerSpec;
 pub use watch_trigger::WatchTriggerSpec;
 

@@ -7,7 +7,7 @@ use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
 
 use crate::rules::{Checked, dns_label, is_sha256_hex, require, same_namespace};
-use crate::{Invalid, Reference, Spec};
+use crate::{Invalid, OciArchive, Reference, Spec};
 
 pub const MAX_LITERAL_BYTES: usize = 256 * 1024;
 
@@ -27,7 +27,7 @@ pub struct PackageSpec {
     pub build_command: String,
 }
 
-/// A single file or a zip. The first of `oci`, `literal` and `url` that is set counts.
+/// A single file, a zip, or the files of an image. If `literal` and `url` are both set, `literal` counts.
 #[derive(Clone, Default, PartialEq, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default)]
@@ -65,28 +65,6 @@ pub struct Checksum {
     pub type_: String,
     /// 64 hexadecimal digits.
     pub sum: String,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema))]
-#[serde(default, rename_all = "camelCase")]
-pub struct OciArchive {
-    /// The image's reference.
-    pub image: String,
-    /// Pins the image, as `sha256:` and 64 hexadecimal digits.
-    pub digest: String,
-    /// The folder in the image that holds the content.
-    pub sub_path: String,
-    /// Secrets with which to pull the image.
-    pub image_pull_secrets: Vec<PullSecret>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema))]
-#[serde(default)]
-pub struct PullSecret {
-    /// A Secret in the Package's namespace.
-    pub name: String,
 }
 
 /// The field of an [`Archive`] that takes effect.
@@ -177,14 +155,17 @@ impl Archive {
             format_args!("{at}.checksum.sum"),
             "must be 64 hexadecimal digits",
         )?;
-        let Some(oci) = &self.oci else { return Ok(()) };
-        require(self.url.is_empty(), format_args!("{at}.oci"), "cannot be set beside url")?;
-        require(!oci.image.is_empty(), format_args!("{at}.oci.image"), "is required")?;
-        require(
-            oci.digest.is_empty() || oci.digest.strip_prefix("sha256:").is_some_and(is_sha256_hex),
-            format_args!("{at}.oci.digest"),
-            "must be sha256: and 64 hexadecimal digits",
-        )
+        let field = format!("{at}.oci");
+        let Some(oci) = &self.oci else {
+            return require(
+                self.type_ != Some(ArchiveType::Oci) || !self.is_empty(),
+                field,
+                "is required for the type oci",
+            );
+        };
+        let is_alone = self.url.is_empty() && self.literal.is_empty();
+        require(is_alone, &field, "at most one of literal, url, or oci may be set")?;
+        oci.validate(&field)
     }
 }
 

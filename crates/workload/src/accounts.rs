@@ -16,7 +16,7 @@ use ns_lifecycle::{
 
 use crate::{Install, Kind, Objects};
 
-pub const FETCHER_ACCOUNT: &str = "fission-fetcher";
+pub const FETCHER_ACCOUNT: &str = fetcher_api::ACCOUNT;
 pub const BUILDER_ACCOUNT: &str = "fission-builder";
 
 /// Binds the chart's ClusterRole `<release>-<role>` in each tenant, as `fissile-<role>`.

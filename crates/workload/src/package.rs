@@ -32,6 +32,10 @@ impl PackageSummary {
 
     pub fn of(spec: &PackageSpec, namespace: &str) -> Result<Self, Fault> {
         spec.validate(namespace)?;
+        if spec.source.oci.is_some() {
+            let message = "spec.source.oci: only a deployment archive can be an image";
+            return Err(Fault::new(reasons::NOT_SUPPORTED, message));
+        }
         check_archive("spec.source", &spec.source)?;
         check_archive("spec.deployment", &spec.deployment)?;
         let deployment = (!spec.deployment.is_empty()).then(|| spec.deployment.digest());
@@ -43,10 +47,6 @@ impl PackageSummary {
 fn check_archive(field: &str, archive: &Archive) -> Result<(), Fault> {
     let expected = &archive.checksum.sum;
     match archive.content() {
-        Some(Content::Oci(_)) => Err(Fault::new(
-            reasons::NOT_SUPPORTED,
-            format_args!("{field}.oci: archives in images are not supported"),
-        )),
         Some(Content::Literal(bytes)) if !expected.is_empty() => {
             let actual = crate::install::sha256_hex(bytes);
             if actual.eq_ignore_ascii_case(expected) {

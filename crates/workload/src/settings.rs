@@ -47,6 +47,10 @@ pub struct FetcherArguments {
     /// Hosts, domains and IP ranges that bypass the proxy, comma-separated.
     #[arg(long, env = "FETCHER_NO_PROXY")]
     fetcher_no_proxy: Option<String>,
+    /// Registries that may serve Packages' images over plain HTTP, as comma-separated HOST[:PORT].
+    #[arg(long, env = "FETCHER_ALLOW_INSECURE_REGISTRIES")]
+    fetcher_allow_insecure_registries: Option<String>,
+
     /// Whether the platform assigns user IDs, so that containers must not set `runAsUser`.
     #[arg(long, env = "FISSILE_ASSIGNED_USER", action = ArgAction::Set, default_value_t = false)]
     assigned_user: bool,
@@ -73,6 +77,7 @@ impl FetcherArguments {
             ("HTTP_PROXY", self.fetcher_http_proxy),
             ("HTTPS_PROXY", self.fetcher_https_proxy),
             ("NO_PROXY", self.fetcher_no_proxy),
+            (fetcher_api::INSECURE_REGISTRIES_ENV, self.fetcher_allow_insecure_registries),
         ];
         let outbound =
             outbound.into_iter().filter_map(|(name, value)| Some(variable(name, &value?)));

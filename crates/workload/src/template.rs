@@ -41,7 +41,7 @@ pub struct FetcherSettings {
     /// The host of the install's tenant API.
     pub tenant_api: String,
     pub pull_secrets: Vec<String>,
-    /// The variables for a proxy and a private CA.
+    /// The variables for a proxy, a private CA and registries without TLS.
     pub outbound: Vec<EnvVar>,
     /// The platform assigns each pod a user, and refuses any other.
     pub assigned_user: bool,

@@ -51,7 +51,11 @@ impl Preflight for PackageSpec {
         let difference = stored.map(|(install_namespace, _)| {
             format!("its archive is in storagesvc.{install_namespace}; Fissile in another namespace needs move-archives")
         });
-        Ok(Vec::from_iter(difference))
+        let pull = self.deployment.oci.as_ref().map(|_| {
+            "each pod pulls its image, so pods must reach the registry; no image volume is used"
+                .to_owned()
+        });
+        Ok(Vec::from_iter(difference.into_iter().chain(pull)))
     }
 }
 

@@ -12,6 +12,8 @@ pub fn of(link: &str, reason: &str, facts: &Facts) -> String {
     let spec = facts.function.as_ref().and_then(|function| function.spec.as_ref().ok());
     let environment = spec.map_or("", |spec| &spec.environment.name);
     let package = facts.package.as_ref().map(ResourceExt::name_any).unwrap_or_default();
+    let is_image =
+        facts.package.iter().flat_map(|it| &it.spec).any(|it| it.deployment.oci.is_some());
     let operator = "ask the operator to";
     match reason {
         "SecretNotFound" if link == "trigger" => format!("create that Secret in namespace {tenant}, or correct the trigger's spec.secret"),
@@ -86,6 +88,9 @@ pub fn of(link: &str, reason: &str, facts: &Facts) -> String {
         ),
         "BuildPending" | "BuildRunning" => {
             format!("kubectl wait -n {tenant} --for condition=Ready packages.fission.io/{package}")
+        }
+        "DownloadFailed" | "ChecksumMismatch" | "InvalidArchive" if is_image => {
+            format!("correct spec.deployment.oci of Package {package}, or its pull secret, and then call the function")
         }
         "DownloadFailed" | "ChecksumMismatch" | "InvalidArchive" | "PackageNotReady" => {
             format!(

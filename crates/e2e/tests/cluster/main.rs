@@ -71,6 +71,7 @@ mod functions {
     mod deployments;
     mod failures;
     mod hung_pods;
+    mod images;
     mod overlays;
     mod pod_faults;
     mod pod_limit;

@@ -105,7 +105,9 @@ async fn fetch(
         .map_err(|error| write_failed(&runner, &error))?;
     let (api, fetched) = (Api::new(access, namespace)?, folders.work.join(".fissile.archive"));
     let storage = access.storage.as_ref();
-    let sum = package::fetch(&api, storage, expected, |spec| spec.source, &fetched).await?;
+    let sum =
+        package::fetch(package::read(&api, expected, |spec| spec.source).await?, storage, &fetched)
+            .await?;
     let source = folders.source();
     crate::disk::blocking(move || {
         archive::verify(&fetched, &sum)?;

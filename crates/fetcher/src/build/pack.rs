@@ -12,7 +12,7 @@ use zip::write::SimpleFileOptions;
 
 use crate::disk;
 use crate::download::MAX_DOWNLOAD_BYTES;
-use crate::unzip::{Limits, check_link};
+use crate::unpack::{Limits, check_link};
 
 /// A folder is zipped, and a file is used as the archive. Anything that a load would reject fails
 /// the build now.

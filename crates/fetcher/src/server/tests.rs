@@ -105,6 +105,7 @@ impl Pod {
                 storage: None,
             },
             tenant_api: None,
+            insecure_registries: String::new(),
             runtime: self.runtime_address,
             sockets_dir: self.path(""),
             code_dir: self.path("userfunc"),
@@ -257,7 +258,7 @@ async fn a_bad_archive_names_its_cause_and_delivers_no_code() {
     for (deployment, reason, text) in [
         (wrong_sum, Reason::ChecksumMismatch, HELLO_SHA256),
         (literal(escaping), Reason::InvalidArchive, "../out"),
-        (json!({"oci": {"image": "code"}}), Reason::NotSupported, "oci"),
+        (json!({"oci": {"image": "127.0.0.1:1/code"}}), Reason::DownloadFailed, "127.0.0.1:1"),
         (json!({"url": "archive://code"}), Reason::DownloadFailed, "http or https"),
         (json!({}), Reason::InvalidArchive, "no such archive"),
     ] {

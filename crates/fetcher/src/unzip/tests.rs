@@ -1,6 +1,7 @@
 use std::collections::BTreeMap;
 use std::fs;
 use std::io::Cursor;
+use std::path::Component;
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
