@@ -18,6 +18,8 @@ use crate::{
 /// A message's headers are passed on within these bounds, which leave room in a router's own.
 const MAX_HEADERS: usize = 64;
 const MAX_HEADER_BYTES: usize = 16 << 10;
+/// AMQP has no room for a longer name.
+const MAX_TOPIC_BYTES: usize = 255;
 /// They would change how the request is framed, routed or authenticated.
 const TRANSPORT_HEADERS: [&str; 11] = [
     "connection",
@@ -58,20 +60,22 @@ pub fn trigger_headers(settings: &Settings) -> Result<HeaderMap, Fault> {
         (_, BrokerType::JetStream) => (["topic", "resptopic", "errortopic"], Some("source-name")),
         _ => (["keda-topic", "keda-response-topic", "keda-error-topic"], Some("keda-source-name")),
     };
-    let value = |key| {
+    let value = |key, max_bytes| {
         let text = settings.get(key).unwrap_or_default();
-        let value = HeaderValue::try_from(text).ok().filter(|_| text.len() <= 256);
-        value.ok_or_else(|| invalid(key, "must be one line of up to 256 bytes"))
+        let value = HeaderValue::try_from(text).ok().filter(|_| text.len() <= max_bytes);
+        value.ok_or_else(|| {
+            invalid(key, format_args!("must be one line of up to {max_bytes} bytes"))
+        })
     };
     let mut headers = HeaderMap::new();
     for (name, key) in [(topic, "topic"), (response, "responseTopic"), (error, "errorTopic")] {
-        headers.insert(name, value(key)?);
+        headers.insert(name, value(key, MAX_TOPIC_BYTES)?);
     }
     if let (Some(source), Ok(name)) = (source, trigger.name.parse()) {
         headers.insert(source, name);
     }
     if settings.get("contentType").is_some() {
-        headers.insert(CONTENT_TYPE, value("contentType")?);
+        headers.insert(CONTENT_TYPE, value("contentType", 256)?);
     }
     Ok(headers)
 }

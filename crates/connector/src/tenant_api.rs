@@ -26,6 +26,8 @@ const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(10);
 const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
 /// The kubelet renews the token minutes before it expires.
 const TOKEN_LIFETIME: Duration = Duration::from_secs(10);
+/// As many as a router passes on, and its own.
+const MAX_RESPONSE_HEADERS: usize = 512;
 const MAX_REFUSAL_BYTES: usize = 4 << 10;
 
 pub struct Response {
@@ -73,6 +75,7 @@ impl TenantApi {
         connector.set_keepalive_interval(Some(KEEPALIVE_INTERVAL));
         connector.set_keepalive_retries(Some(3));
         let mut client = Client::builder(TokioExecutor::new());
+        client.http1_max_headers(MAX_RESPONSE_HEADERS);
         Self {
             client: client
                 .pool_timer(TokioTimer::new())

@@ -14,6 +14,7 @@ use async_trait::async_trait;
 use futures::{StreamExt, TryStreamExt, stream::BoxStream};
 use model::Fault;
 use percent_encoding::percent_decode_str;
+use serde_json::{Value, json};
 use tokio::{
     sync::Mutex,
     time::{sleep, timeout},
@@ -96,17 +97,17 @@ fn covers(pattern: &str, subject: &str) -> bool {
 
 /// Finds or creates the consumer. One that exists keeps its position.
 async fn durable(
+    context: &Context,
     stream: &jetstream::stream::Stream,
     name: &str,
     settings: &Settings,
 ) -> Result<consumer::Config, Fault> {
-    let (topic, bound) = (&settings.topic, settings.concurrency as i64);
     let config = match stream.consumer_info(name).await {
         Ok(info) => info.config,
         Err(error) if error.kind() == ConsumerInfoErrorKind::NotFound => {
             let config = pull::Config {
                 durable_name: Some(name.to_owned()),
-                filter_subject: topic.clone(),
+                filter_subject: settings.topic.clone(),
                 ack_policy: AckPolicy::Explicit,
                 ack_wait: settings.duration("ackwait")?.unwrap_or(DEFAULT_ACK_WAIT),
                 ..Default::default()
@@ -115,39 +116,67 @@ async fn durable(
         }
         Err(error) => return Err(refused(error)),
     };
-    if config.ack_policy != AckPolicy::Explicit {
-        return Err(invalid(
-            "consumer",
-            "names a consumer whose ack policy is not explicit, which would lose messages",
-        ));
+    // The library's type lacks the fields of newer servers, which an update must keep.
+    let stream = &stream.cached_info().config;
+    let path = format!("{}.{name}", stream.name);
+    let mut info: Value =
+        context.request(format!("CONSUMER.INFO.{path}"), &json!({})).await.map_err(refused)?;
+    let mut whole = info
+        .get_mut("config")
+        .map(Value::take)
+        .filter(Value::is_object)
+        .ok_or_else(|| not_found("consumer", name))?;
+    check(&whole, &stream.subjects, settings)?;
+    // A pushed message that had to wait in the connector would time out, and come twice.
+    if config.deliver_subject.is_some() && config.max_ack_pending != settings.concurrency as i64 {
+        whole["max_ack_pending"] = settings.concurrency.into();
+        let update = json!({ "stream_name": stream.name, "config": whole });
+        let answer: Value = context
+            .request(format!("CONSUMER.DURABLE.CREATE.{path}"), &update)
+            .await
+            .map_err(refused)?;
+        answer.get("error").map_or(Ok(()), |error| Err(refused(&error["description"])))?;
     }
-    if !config.filter_subject.is_empty() && config.filter_subject != *topic {
-        let subject = &config.filter_subject;
-        return Err(invalid(
-            "consumer",
-            format_args!(
-                "names a consumer of the subject {subject}, not of {topic}; name a new consumer"
-            ),
-        ));
-    }
-    let filter = Some(std::slice::from_ref(&config.filter_subject)).filter(|it| !it[0].is_empty());
-    let read = filter.unwrap_or(&stream.cached_info().config.subjects);
-    for key in ["responseTopic", "errorTopic"] {
-        if settings.get(key).is_some_and(|subject| read.iter().any(|it| covers(it, subject))) {
+    Ok(config)
+}
+
+/// Refuses a consumer that would lose messages, or read other subjects than the trigger's.
+fn check(config: &Value, stream_subjects: &[String], settings: &Settings) -> Result<(), Fault> {
+    for (is_unsafe, cause) in [
+        (config["ack_policy"] != "explicit", "an ack policy other than explicit"),
+        (config["max_deliver"].as_i64() > Some(0), "max_deliver"),
+        (config["headers_only"] == true, "headers_only"),
+    ] {
+        if is_unsafe {
             return Err(invalid(
-                key,
-                "names a subject that the trigger also reads, so it would loop",
+                "consumer",
+                format_args!("names a consumer with {cause}, which would lose messages"),
             ));
         }
     }
-    // A pushed message that had to wait in the connector would time out, and come twice.
-    if config.deliver_subject.is_some() && config.max_ack_pending != bound {
-        stream
-            .create_consumer(consumer::Config { max_ack_pending: bound, ..config.clone() })
-            .await
-            .map_err(refused)?;
+    let filters = config["filter_subjects"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .chain([&config["filter_subject"]]);
+    let mut read: Vec<_> = filters.filter_map(Value::as_str).filter(|it| !it.is_empty()).collect();
+    if let Some(other) = read.iter().find(|it| **it != settings.topic) {
+        let cause = format_args!(
+            "names a consumer of the subject {other}, not of {}; name a new consumer",
+            settings.topic
+        );
+        return Err(invalid("consumer", cause));
     }
-    Ok(config)
+    if read.is_empty() {
+        read.extend(stream_subjects.iter().map(String::as_str));
+    }
+    let loops = |key: &&str| {
+        settings.get(key).is_some_and(|subject| read.iter().any(|it| covers(it, subject)))
+    };
+    let looping = ["responseTopic", "errorTopic"].into_iter().find(loops);
+    looping.map_or(Ok(()), |key| {
+        Err(invalid(key, "names a subject that the trigger also reads, so it would loop"))
+    })
 }
 
 impl JetStream {
@@ -162,7 +191,7 @@ impl JetStream {
                 }
             })?;
         let stream = context.get_stream(stream).await.map_err(refused)?;
-        let config = durable(&stream, name, settings).await?;
+        let config = durable(&context, &stream, name, settings).await?;
         let (mut pull, mut messages) = (None, None);
         if config.deliver_subject.is_some() {
             let consumer: PushConsumer = stream.get_consumer(name).await.map_err(refused)?;
@@ -279,7 +308,28 @@ impl Receipt for Pending {
 
 #[cfg(test)]
 mod tests {
-    use super::covers;
+    use super::*;
+
+    #[test]
+    fn a_consumer_that_could_lose_messages_or_loop_is_refused() {
+        let settings =
+            Settings::new(&crate::tests::trigger(&[("responseTopic", "out")]), &[]).unwrap();
+        let cause = |field: &str, value: Value| {
+            let mut config =
+                json!({ "ack_policy": "explicit", "max_deliver": -1, "filter_subject": "in" });
+            config[field] = value;
+            check(&config, &["*".to_owned()], &settings)
+                .err()
+                .map(|fault| fault.message)
+                .unwrap_or_default()
+        };
+        assert_eq!(cause("description", json!("fine")), "");
+        assert!(cause("ack_policy", json!("all")).contains("ack policy"));
+        assert!(cause("max_deliver", json!(5)).contains("max_deliver"));
+        assert!(cause("headers_only", json!(true)).contains("headers_only"));
+        assert!(cause("filter_subjects", json!(["in", "other"])).contains("subject other"));
+        assert!(cause("filter_subject", json!("")).contains("would loop"));
+    }
 
     #[test]
     fn wildcards_cover_one_token_or_all_the_rest() {

@@ -3,7 +3,6 @@
 use std::collections::HashMap;
 
 use async_trait::async_trait;
-use bytes::Bytes;
 use futures::StreamExt;
 use lapin::{
     Acker, BasicProperties, Channel, Confirmation, Connection, ConnectionProperties, Consumer,
@@ -11,7 +10,7 @@ use lapin::{
     options::{BasicPublishOptions, QueueDeclareOptions},
     uri::AMQPUri,
 };
-use model::Fault;
+use model::{Fault, reasons};
 use tokio::{sync::Mutex, time::timeout};
 
 use super::{
@@ -42,6 +41,12 @@ fn code_of(error: &lapin::Error) -> Option<u16> {
 
 fn fault(error: lapin::Error, queue: &str) -> Fault {
     match code_of(&error) {
+        None if matches!(error.kind(), ErrorKind::ParsingError(_)) => Fault::new(
+            reasons::BROKER_REFUSED,
+            format_args!(
+                "cannot read a message of the queue {queue}; its properties must be UTF-8 text"
+            ),
+        ),
         Some(NOT_FOUND) => not_found("queue", queue),
         Some(CONNECTION_FORCED) | None => unreachable(error),
         Some(_) => refused(error),
@@ -98,10 +103,11 @@ impl Broker for RabbitMq {
         };
         let delivery = next.ok_or_else(|| unreachable("it has ended the subscription"))?;
         let delivery = delivery.map_err(|error| fault(error, &self.queue))?;
-        Ok(vec![Message {
-            record: Bytes::from(delivery.data).into(),
-            receipt: Box::new(delivery.acker),
-        }])
+        let content_type = delivery.properties.content_type().iter();
+        let headers =
+            content_type.map(|it| ("Content-Type".to_owned(), it.as_str().into())).collect();
+        let record = Record { headers, body: delivery.data.into() };
+        Ok(vec![Message { record, receipt: Box::new(delivery.acker) }])
     }
 
     async fn publish(&self, topic: &str, record: &Record) -> Result<(), PublishError> {

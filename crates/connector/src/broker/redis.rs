@@ -67,6 +67,8 @@ fn fault(error: RedisError) -> Fault {
 fn client(settings: &Settings) -> Result<Client, Fault> {
     let address = settings.require("address")?;
     let scheme = settings.choice("enableTLS", [("false", "redis"), ("true", "rediss")])?;
+    // The key can turn TLS on for a URL too, but never off.
+    let address = address.strip_prefix("redis://").unwrap_or(address);
     let url =
         if address.contains("://") { address.to_owned() } else { format!("{scheme}://{address}") };
     let bad_address = |_| invalid_url("address", "HOST:6379 or redis://USER:PASSWORD@HOST:6379");

@@ -1,9 +1,11 @@
 //! Flattens an image's layers into one folder. All I/O here is blocking.
 
+use std::cell::Cell;
 use std::fs::{self, File};
 use std::io::{self, BufReader, Read};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use fetcher_api::Failure;
 use flate2::bufread::MultiGzDecoder;
@@ -24,7 +26,25 @@ pub(super) struct Layer {
     is_gzip: bool,
 }
 
-type Tar<'a> = io::Take<Box<dyn Read + 'a>>;
+/// The library keeps an entry's long name and extended attributes in memory, however large.
+const MAX_HEADER_BYTES: u64 = 256 << 10;
+
+/// A layer's tar. Reading it fails once `allowance` is used up.
+struct Tar {
+    reader: io::Take<Box<dyn Read>>,
+    allowance: Rc<Cell<u64>>,
+}
+
+impl Read for Tar {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.allowance.get() == 0 {
+            return Err(refused("an entry's header is too large"));
+        }
+        let count = self.reader.by_ref().take(self.allowance.get()).read(buffer)?;
+        self.allowance.update(|left| left - count as u64);
+        Ok(count)
+    }
+}
 
 impl Layer {
     pub(super) fn new(file: PathBuf, digest: String, media_type: &str) -> Result<Self, Failure> {
@@ -48,15 +68,22 @@ impl Layer {
         let file = BufReader::new(File::open(&self.file).map_err(corrupt)?);
         let reader: Box<dyn Read> =
             if self.is_gzip { Box::new(MultiGzDecoder::new(file)) } else { Box::new(file) };
-        let mut archive = Archive::new(reader.take(budget));
+        let allowance = Rc::new(Cell::new(MAX_HEADER_BYTES));
+        let mut archive =
+            Archive::new(Tar { reader: reader.take(budget), allowance: allowance.clone() });
         let visited = archive.entries().map_err(corrupt)?.try_for_each(|entry| {
             let mut entry = entry.map_err(corrupt)?;
+            if entry.header().entry_type().is_gnu_sparse() {
+                return Err(invalid("a layer has a sparse file, which cannot be unpacked"));
+            }
+            allowance.set(entry.size().saturating_add(MAX_HEADER_BYTES));
             let name = String::from_utf8_lossy(&entry.path_bytes()).into_owned();
-            path_in_image(&name)
-                .and_then(|path| each(&path, &mut entry))
-                .map_err(|error| entry_failed(&name, &error))
+            let visited = path_in_image(&name).and_then(|path| each(&path, &mut entry));
+            let skipped = visited.and_then(|()| io::copy(&mut entry, &mut io::sink()));
+            allowance.set(MAX_HEADER_BYTES);
+            skipped.map(drop).map_err(|error| entry_failed(&name, &error))
         });
-        match archive.into_inner().limit() {
+        match archive.into_inner().reader.limit() {
             0 => Err(invalid("the image's layers unpack to more than the limit of an archive")),
             left => visited.map(|()| left),
         }
@@ -131,7 +158,7 @@ fn add(
     let target = String::from_utf8_lossy(&entry.link_name_bytes().unwrap_or_default()).into_owned();
     match type_ {
         EntryType::Directory => unpacker.add_folders(path),
-        EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => {
+        EntryType::Regular | EntryType::Continuous => {
             unpacker.add_file(path, entry.header().mode()? & 0o111 != 0, entry)
         }
         EntryType::Symlink => unpacker.add_link(path, target),

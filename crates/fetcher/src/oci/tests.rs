@@ -109,6 +109,21 @@ fn no_layer_reaches_outside_the_folder_or_beyond_the_limits() {
     }
 }
 
+#[test]
+fn a_huge_name_is_refused_before_it_is_held_in_memory() {
+    let (folder, mut builder) = (TempDir::new().unwrap(), tar::Builder::new(Vec::new()));
+    let mut header = tar::Header::new_gnu();
+    header.set_size(0);
+    builder.append_data(&mut header, "a".repeat(1 << 20), &[][..]).unwrap();
+    let (file, tar) = (folder.path().join("layer"), builder.into_inner().unwrap());
+    fs::write(&file, &tar).unwrap();
+    let layers = [Layer::new(file, digest_of(&tar), "tar").unwrap()];
+    let failure =
+        layers::flatten(&layers, "".as_ref(), &folder.path().join("out"), Limits::DEFAULT)
+            .unwrap_err();
+    assert!(failure.message.contains("header is too large"), "{failure}");
+}
+
 /// Wants a token for the login `Basic right`, and sends the blob's reader to another server.
 fn registry(
     manifests: BTreeMap<String, String>,

@@ -1,11 +1,11 @@
 //! Each broker's place through a move from Fission or an edit, and Kafka's ways to log in.
 
 use anyhow::{Result, ensure};
-use e2e::{Cluster, ensure_eq};
+use e2e::{Cluster, api::TOPIC_READER, ensure_eq};
 use serde_json::json;
 use test_brokers::{Broker, JetStream, Kafka, Keys, PASSWORD, Redis, Size};
 
-use super::{Shop, node, numbers};
+use super::{NAME, Shop, node, numbers};
 
 #[tokio::test]
 #[ignore = "needs a cluster"]
@@ -32,8 +32,9 @@ async fn kafka_keeps_a_groups_position_and_starts_a_new_group_by_its_policy() ->
     ] {
         (secret["sasl"], metadata["consumerGroup"], metadata["offsetResetPolicy"]) =
             (sasl.into(), group.into(), policy.into());
-        shop.set_trigger(&metadata, json!({})).await?;
+        shop.tenant.delete(TOPIC_READER, NAME).await?;
         shop.set_secret(&secret).await?;
+        shop.set_trigger(&metadata, json!({})).await?;
         shop.reports("Subscribed").await?;
         shop.measures("fission_mqt_message_lag", "", |lag| lag == 0.0).await?;
         let mut received = shop.received(expected.len()).await?;
