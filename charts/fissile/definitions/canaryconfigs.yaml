@@ -13,13 +13,27 @@ spec:
   scope: Namespaced
   versions:
   - additionalPrinterColumns:
+    - jsonPath: .spec.trigger
+      name: Trigger
+      type: string
+    - jsonPath: .status.status
+      name: Status
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
     name: v1
     schema:
       openAPIV3Schema:
-        description: A CanaryConfig of Fission's. Fissile stores it, and does not run it.
+        description: >-
+          Moves calls from an old function or version to a new one in steps, and back if
+          too many fail.
         properties:
           apiVersion:
             type: string
@@ -28,7 +42,40 @@ spec:
           metadata:
             type: object
           spec:
-            description: A CanaryConfig of Fission's. Fissile stores it, and does not run it.
+            description: >-
+              Moves calls from an old function or version to a new one in steps, and back if
+              too many fail.
+            properties:
+              duration:
+                description: The least time that a step lasts, such as `30s`. Default `2m`.
+                nullable: true
+                type: string
+              failureType:
+                description: Only `status-code`.
+                nullable: true
+                type: string
+              failurethreshold:
+                description: The percentage of a step's calls that may fail. Default 0.
+                nullable: true
+                type: integer
+              newfunction:
+                description: The Function that gains weight. For an alias, it is a FunctionVersion.
+                nullable: true
+                type: string
+              oldfunction:
+                description: The Function that loses weight. For an alias, it is a FunctionVersion.
+                nullable: true
+                type: string
+              trigger:
+                description: >-
+                  An HTTPTrigger with weights, an HTTPTrigger that calls an alias, or a
+                  FunctionAlias.
+                nullable: true
+                type: string
+              weightincrement:
+                description: The weight that each step moves. Default 20.
+                nullable: true
+                type: integer
             type: object
             x-kubernetes-preserve-unknown-fields: true
           status:
@@ -71,6 +118,15 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              status:
+                description: Every state but `pending` is final.
+                enum:
+                - ""
+                - pending
+                - succeeded
+                - failed
+                - aborted
+                type: string
             type: object
             x-kubernetes-preserve-unknown-fields: true
         required:

@@ -105,13 +105,17 @@ spec:
               configmaps:
                 description: ConfigMaps whose keys appear as files under `/configs/<namespace>/<name>`.
                 items:
-                  description: Another object in the same namespace.
+                  description: A Secret or ConfigMap in the same namespace.
                   properties:
+                    mountPath:
+                      description: The folder for its files, relative to `/secrets` or `/configs`.
+                      nullable: true
+                      type: string
                     name:
                       description: The object's name.
                       type: string
                     namespace:
-                      description: Empty, or the namespace of the object that refers to it.
+                      description: Empty, or the Function's namespace.
                       nullable: true
                       type: string
                   required:
@@ -123,6 +127,39 @@ spec:
                 x-kubernetes-list-map-keys:
                 - name
                 x-kubernetes-list-type: map
+              env:
+                description: >-
+                  Environment variables, as in a container. `valueFrom` may name a Secret or a
+                  ConfigMap.
+                items:
+                  description: An environment variable.
+                  properties:
+                    name:
+                      description: The variable's name.
+                      nullable: true
+                      type: string
+                    value:
+                      description: Its value. Quote a number or a boolean.
+                      nullable: true
+                      type: string
+                    valueFrom:
+                      description: "In place of `value`: a `secretKeyRef` or a `configMapKeyRef`, with a `name` and a `key`."
+                      nullable: true
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                nullable: true
+                type: array
+              envFrom:
+                description: >-
+                  Secrets and ConfigMaps whose keys become environment variables, as in a
+                  container.
+                items:
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                nullable: true
+                type: array
               environment:
                 description: The Environment to run in.
                 nullable: true
@@ -167,6 +204,10 @@ spec:
                         description: The function or functions to call, in the trigger's namespace.
                         nullable: true
                         properties:
+                          alias:
+                            description: "For type `name`: a FunctionAlias of the function, to call in place of its current spec."
+                            nullable: true
+                            type: string
                           functionweights:
                             additionalProperties:
                               type: integer
@@ -183,6 +224,10 @@ spec:
                             - ""
                             - name
                             - function-weights
+                            type: string
+                          version:
+                            description: "For type `name`: a FunctionVersion of the function, such as `hello-v3`, to call likewise."
+                            nullable: true
                             type: string
                         type: object
                         x-kubernetes-preserve-unknown-fields: true
@@ -210,6 +255,10 @@ spec:
                         description: The function or functions to call, in the trigger's namespace.
                         nullable: true
                         properties:
+                          alias:
+                            description: "For type `name`: a FunctionAlias of the function, to call in place of its current spec."
+                            nullable: true
+                            type: string
                           functionweights:
                             additionalProperties:
                               type: integer
@@ -226,6 +275,10 @@ spec:
                             - ""
                             - name
                             - function-weights
+                            type: string
+                          version:
+                            description: "For type `name`: a FunctionVersion of the function, such as `hello-v3`, to call likewise."
+                            nullable: true
                             type: string
                         type: object
                         x-kubernetes-preserve-unknown-fields: true
@@ -308,6 +361,41 @@ spec:
                 nullable: true
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
+              provisionedConcurrency:
+                description: Keeps pods loaded before any call. Only for `poolmgr`.
+                nullable: true
+                properties:
+                  target:
+                    description: How many pods to keep while no window is open.
+                    nullable: true
+                    type: integer
+                  windows:
+                    description: The largest target of the open windows replaces `target`, even if it is 0.
+                    items:
+                      description: A recurring time with a target of its own.
+                      properties:
+                        duration:
+                          description: How long it stays open, such as `8h`.
+                          nullable: true
+                          type: string
+                        name:
+                          description: Only informative.
+                          nullable: true
+                          type: string
+                        start:
+                          description: When it opens, as a cron schedule. It may begin with `CRON_TZ=`.
+                          nullable: true
+                          type: string
+                        target:
+                          description: How many pods to keep while it is open.
+                          nullable: true
+                          type: integer
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    nullable: true
+                    type: array
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
               requestsPerPod:
                 description: Calls that one pod serves at a time. Default 1.
                 nullable: true
@@ -324,13 +412,17 @@ spec:
               secrets:
                 description: Secrets whose keys appear as files under `/secrets/<namespace>/<name>`.
                 items:
-                  description: Another object in the same namespace.
+                  description: A Secret or ConfigMap in the same namespace.
                   properties:
+                    mountPath:
+                      description: The folder for its files, relative to `/secrets` or `/configs`.
+                      nullable: true
+                      type: string
                     name:
                       description: The object's name.
                       type: string
                     namespace:
-                      description: Empty, or the namespace of the object that refers to it.
+                      description: Empty, or the Function's namespace.
                       nullable: true
                       type: string
                   required:
@@ -385,6 +477,23 @@ spec:
                     type: string
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
+              versioning:
+                description: When versions of the function are published, and how many are kept.
+                nullable: true
+                properties:
+                  mode:
+                    description: "`auto` (the default) publishes each change, and `manual` only on request."
+                    enum:
+                    - ""
+                    - auto
+                    - manual
+                    type: string
+                  retain:
+                    description: How many of the newest versions to keep, beside those in use. Default 10.
+                    nullable: true
+                    type: integer
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
             type: object
             x-kubernetes-preserve-unknown-fields: true
           status:
@@ -427,6 +536,21 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              provisionedReady:
+                description: The provisioned pods that are loaded.
+                type: integer
+              provisionedSpecTarget:
+                description: The pods that the spec asks for now.
+                type: integer
+              provisionedTarget:
+                description: The pods to provision now, within `concurrency`.
+                type: integer
+              servingPackageGeneration:
+                description: The Package's generation in that rollout.
+                type: integer
+              servingRevision:
+                description: The revision of the last rollout that has ended.
+                type: string
             type: object
             x-kubernetes-preserve-unknown-fields: true
         required:

@@ -94,6 +94,10 @@ spec:
                 description: The function or functions to call, in the trigger's namespace.
                 nullable: true
                 properties:
+                  alias:
+                    description: "For type `name`: a FunctionAlias of the function, to call in place of its current spec."
+                    nullable: true
+                    type: string
                   functionweights:
                     additionalProperties:
                       type: integer
@@ -110,6 +114,10 @@ spec:
                     - ""
                     - name
                     - function-weights
+                    type: string
+                  version:
+                    description: "For type `name`: a FunctionVersion of the function, such as `hello-v3`, to call likewise."
+                    nullable: true
                     type: string
                 type: object
                 x-kubernetes-preserve-unknown-fields: true

@@ -1,6 +1,6 @@
 {{/* What the admission policies share. */}}
 
-{{/* Takes (list $ name action). A binding, and the start of its policy up to `spec`. */}}
+{{/* Takes (list $ name action), and optionally a paramRef. A binding, and its policy up to `spec`. */}}
 {{- define "fissile.policy" -}}
 {{- $root := first . -}}
 {{- $name := print $root.Release.Name "-" (index . 1) -}}
@@ -13,7 +13,10 @@ metadata:
     {{- include "fissile.labels" $root | nindent 4 }}
 spec:
   policyName: {{ $name }}
-  validationActions: [{{ last . }}]
+  validationActions: [{{ index . 2 }}]
+  {{- range slice . 3 }}
+  paramRef: {{ toJson . }}
+  {{- end }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -81,4 +84,14 @@ matchConditions:
 {{/* The values of messageQueueType that a connector reads. */}}
 {{- define "fissile.brokerTypes" -}}
 ["kafka", "nats-jetstream", "rabbitmq", "redis", "aws-sqs-queue"]
+{{- end }}
+
+{{/* Takes CEL for a name. True if it is the name of a version of `variables.functionName`. */}}
+{{- define "fissile.isVersion" -}}
+{{ . }}.startsWith(variables.functionName + '-v') && {{ . }}.substring(size(variables.functionName) + 2).matches('^[1-9][0-9]*$')
+{{- end }}
+
+{{/* Takes a field's path. */}}
+{{- define "fissile.notAVersion" -}}
+{{ printf "'%s: must name a version of ' + variables.functionName + ', such as ' + variables.functionName + '-v1'" . | quote }}
 {{- end }}

@@ -2,11 +2,24 @@
 
 {{- define "fissile.tenantRules.executor" -}}
 - apiGroups: [fission.io]
-  resources: [environments, packages, functions, messagequeuetriggers]
+  resources: [environments, packages, functions, functionversions, functionaliases, messagequeuetriggers]
   verbs: [list, watch]
 - apiGroups: [fission.io]
-  resources: [environments/status, functions/status, messagequeuetriggers/status]
+  resources: [environments/status, functions/status, functionversions/status, functionaliases/status, messagequeuetriggers/status]
   verbs: [patch]
+{{- /* To publish versions, and to keep those that something names. */}}
+- apiGroups: [fission.io]
+  resources: [functions, packages]
+  verbs: [get]
+- apiGroups: [fission.io]
+  resources: [packages]
+  verbs: [create]
+- apiGroups: [fission.io]
+  resources: [functionversions]
+  verbs: [create, patch, delete]
+- apiGroups: [fission.io]
+  resources: [httptriggers, timetriggers, kuberneteswatchtriggers, canaryconfigs]
+  verbs: [list]
 - apiGroups: [""]
   resources: [services]
   verbs: [get, list, watch, create, update, delete]
@@ -33,10 +46,14 @@
 
 {{- define "fissile.tenantRules.router" -}}
 - apiGroups: [fission.io]
-  resources: [httptriggers, timetriggers, functions]
+  resources: [httptriggers, timetriggers, functions, functionversions, functionaliases, canaryconfigs]
   verbs: [list, watch]
 - apiGroups: [fission.io]
-  resources: [httptriggers/status, timetriggers/status]
+  resources: [httptriggers/status, timetriggers/status, canaryconfigs/status]
+  verbs: [patch]
+{{- /* For canaries. The admission policy `fence-weights` allows only a change of weights. */}}
+- apiGroups: [fission.io]
+  resources: [httptriggers, functionaliases]
   verbs: [patch]
 - apiGroups: [""]
   resources: [pods]
@@ -45,7 +62,7 @@
 
 {{- define "fissile.tenantRules.eventing" -}}
 - apiGroups: [fission.io]
-  resources: [functions, messagequeuetriggers, kuberneteswatchtriggers, timetriggers]
+  resources: [functions, functionversions, functionaliases, messagequeuetriggers, kuberneteswatchtriggers, timetriggers]
   verbs: [list, watch]
 - apiGroups: [fission.io]
   resources: [messagequeuetriggers/status, kuberneteswatchtriggers/status, timetriggers/status]

@@ -73,15 +73,4 @@ spec:
       message: "spec.{{ $field }}: must differ from spec.topic"
     {{- end }}
     {{- end }}
-
-{{- /* Fission 1.27's CLI drops the fields that it does not know whenever it updates an object. */}}
-{{ include "fissile.policy" (list . "dropped-fields" "Warn") }}
-spec:
-  failurePolicy: Ignore
-  {{- include "fissile.matchNewSpecs" (list "functions" "httptriggers") | nindent 2 }}
-  validations:
-    {{- range list "invocation" "invocationMode" }}
-    - expression: oldObject == null || !has(dyn(oldObject).spec.{{ . }}) || has(dyn(object).spec.{{ . }})
-      message: "this update removes spec.{{ . }}. Fission's CLI does that on every update; if it was not meant, apply the field again"
-    {{- end }}
 {{- end }}

@@ -112,6 +112,34 @@ spec:
       message: "spec.type: the control plane may make only ClusterIP Services, with no external address"
       reason: Forbidden
 
+{{- /* A canary needs no more than this, and a router must not be able to redirect a tenant's calls. */}}
+{{ include "fissile.policy" (list . "fence-weights" "Deny") }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [fission.io]
+        apiVersions: ["*"]
+        operations: [UPDATE]
+        resources: [httptriggers, functionaliases]
+  matchConditions:
+    - name: control-plane
+      expression: request.userInfo.username in {{ toJson $users }}
+  variables:
+    - {name: after, expression: dyn(object).spec}
+    - {name: before, expression: dyn(oldObject).spec}
+  validations:
+    - expression: >-
+        request.kind.kind == 'FunctionAlias' ? variables.after.functionName == variables.before.functionName
+        : size(variables.after) == size(variables.before)
+        && variables.after.all(field, field == 'functionref' || variables.after[field] == variables.before[field])
+        && size(variables.after.functionref) == size(variables.before.functionref)
+        && variables.after.functionref.all(field, field == 'functionweights'
+        ? variables.after.functionref[field].all(name, name in variables.before.functionref[field])
+        : variables.after.functionref[field] == variables.before.functionref[field])
+      message: "spec: the control plane may change only the weights of a trigger, and the versions of an alias"
+      reason: Forbidden
+
 {{- /* A write to a Namespace's status can change its metadata too, and so make it a tenant. */}}
 {{ include "fissile.policy" (list . "fence-namespaces" "Deny") }}
 spec:

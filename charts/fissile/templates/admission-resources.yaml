@@ -3,7 +3,7 @@
 {{ include "fissile.policy" (list . "overlays" "Deny") }}
 spec:
   failurePolicy: Fail
-  {{- include "fissile.matchNewSpecs" (list "environments" "functions") | nindent 2 }}
+  {{- include "fissile.matchNewSpecs" (list "environments" "functions" "functionversions") | nindent 2 }}
   variables:
     {{- include "fissile.tenantVariables" . | nindent 4 }}
     {{- /* Each list holds parts of the spec as `it`, with their paths as `at`. */}}
@@ -11,6 +11,8 @@ spec:
       expression: >-
         !variables.isTenant ? [] : request.resource.resource == 'functions'
         ? [{'at': dyn('spec'), 'it': object.?spec.orValue(dyn(null))}]
+        : request.resource.resource == 'functionversions'
+        ? [{'at': dyn('spec.snapshot'), 'it': object.?spec.?snapshot.orValue(dyn(null))}]
         : ['runtime', 'builder'].map(part, {'at': dyn('spec.' + part), 'it': object.?spec[?part].orValue(dyn(null))})
     - name: pods
       expression: {{ include "fissile.cel" "variables.owners.map(x, isSet(x.it.?podspec), {'at': dyn(x.at + '.podspec'), 'it': x.it.podspec})" }}
@@ -23,7 +25,7 @@ spec:
     {{- end }}
     - name: containers
       expression: {{ include "fissile.cel" `variables.mainContainers + variables.initContainers + variables.owners.map(x,
-        x.at != 'spec' && isSet(x.it.?container), {'at': dyn(x.at + '.container'), 'it': x.it.container})` }}
+        request.resource.resource == 'environments' && isSet(x.it.?container), {'at': dyn(x.at + '.container'), 'it': x.it.container})` }}
     - name: podsAndContainers
       expression: variables.pods + variables.containers
   validations:
@@ -144,7 +146,7 @@ spec:
 {{ include "fissile.policy" (list . "not-a-tenant" "Warn") }}
 spec:
   failurePolicy: Ignore
-  {{- include "fissile.matchNewSpecs" (list "environments" "packages" "functions" "httptriggers" "timetriggers" "messagequeuetriggers" "kuberneteswatchtriggers") | nindent 2 }}
+  {{- include "fissile.matchNewSpecs" (list "environments" "packages" "functions" "functionaliases" "canaryconfigs" "httptriggers" "timetriggers" "messagequeuetriggers" "kuberneteswatchtriggers") | nindent 2 }}
   variables:
     {{- include "fissile.tenantVariables" . | nindent 4 }}
     - name: isAnotherInstalls

@@ -12,7 +12,7 @@ spec:
       - apiGroups: [fission.io]
         apiVersions: [v1]
         operations: [CREATE, UPDATE]
-        resources: [canaryconfigs, kuberneteswatchtriggers, messagequeuetriggers]
+        resources: [kuberneteswatchtriggers, messagequeuetriggers]
   variables:
     {{- include "fissile.tenantVariables" . | nindent 4 }}
     - name: queue
@@ -25,14 +25,11 @@ spec:
         || variables.isBroker || variables.queue == 'statestore'
       message: "Fissile runs only MessageQueueTriggers of the types {{ include "fissile.brokerTypes" . | fromJsonArray | join ", " }} and statestore: this one is stored, and has no effect"
     {{- if not (include "fissile.eventing.enabled" .) }}
-    - expression: "!variables.isTenant || request.kind.kind == 'CanaryConfig' || variables.isBroker"
+    - expression: "!variables.isTenant || variables.isBroker"
       message: "this trigger is stored, and has no effect until the operator sets the Helm value eventing.enabled"
     - expression: "!variables.isTenant || !variables.isBroker || dyn(object).spec.?errorTopic.orValue('') != ''"
       message: "this install keeps no dead letters, so without spec.errorTopic a message that fails stays unacknowledged"
     {{- end }}
-    - expression: "!variables.isTenant || request.kind.kind != 'CanaryConfig'"
-      messageExpression: >-
-        'Fissile does not run the kind ' + request.kind.kind + ': this one is stored, and has no effect'
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

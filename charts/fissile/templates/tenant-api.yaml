@@ -24,7 +24,7 @@ subjects:
   - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:authenticated"}
 
 {{- $read := list "get" "list" "watch" }}
-{{- $kinds := list "environments" "packages" "functions" "httptriggers" "timetriggers" "messagequeuetriggers" "kuberneteswatchtriggers" "canaryconfigs" }}
+{{- $kinds := list "environments" "packages" "functions" "functionversions" "functionaliases" "httptriggers" "timetriggers" "messagequeuetriggers" "kuberneteswatchtriggers" "canaryconfigs" }}
 {{- range $level := list "edit" "view" }}
 {{- $name := print "fissile-tenant-" $level }}
 {{- $edits := eq $level "edit" }}

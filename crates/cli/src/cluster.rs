@@ -163,3 +163,9 @@ where
         }
     }
 }
+
+/// Tenants write the names in references, and those names go into request paths.
+pub fn is_name(text: &str) -> bool {
+    text.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || "-.".contains(c))
+}

@@ -5,7 +5,7 @@
 //! tenants --------- port-forward --> gRPC Status, storagesvc's metrics --+
 //! why --url ------- port-forward --> a router's gRPC Routes -------------+
 //! move-archives --- port-forward --> two storagesvcs --------------------+--> table or JSON
-//! why, preflight ------------------> the API server ---------------------+
+//! why, preflight, versions, rollback -> the API server ------------------+
 //! ```
 
 mod archives;
@@ -15,6 +15,7 @@ mod events;
 mod forward;
 mod output;
 mod preflight;
+mod releases;
 mod tenants;
 mod why;
 
@@ -28,7 +29,8 @@ use crate::{cluster::Cluster, output::Format};
 const EXIT_CODES: &str = "Exit codes:
   0  done; `tenants` gives this whatever their state
   1  it found a fault: a broken link, an unmatched URL, a resource that would stop,
-     a function that failed, an event that nothing reads, or an id that is no dead letter
+     a function that failed, an event that nothing reads, an id that is no dead letter,
+     or a version that does not serve after a rollback
   2  bad usage, or the request failed";
 
 /// Shows and explains Fissile's tenants.
@@ -54,6 +56,10 @@ enum Command {
     },
     /// Explain why a function does not serve, or which trigger matches a URL.
     Why(why::WhyArgs),
+    /// List a Function's versions.
+    Versions(releases::VersionsArgs),
+    /// Return a Function or an alias to an earlier version, with no rebuild.
+    Rollback(releases::rollback::RollbackArgs),
     /// Call a function, which needs no trigger, and print its response.
     Invoke(events::InvokeArgs),
     /// Show the state and the result of an asynchronous call.
@@ -84,6 +90,8 @@ async fn run(Arguments { command, access, output }: Arguments) -> anyhow::Result
     match command {
         Command::Tenants { watch } => tenants::run(&cluster.await?, watch, output).await,
         Command::Why(args) => why::run(&cluster.await?, args, output).await,
+        Command::Versions(args) => releases::versions(&cluster.await?, args, output).await,
+        Command::Rollback(args) => releases::rollback::run(&cluster.await?, args, output).await,
         Command::Invoke(args) => events::invoke(&cluster.await?, args, output).await,
         Command::Invocation(args) => events::invocation::run(&cluster.await?, args, output).await,
         Command::Publish(args) => events::publish(&cluster.await?, args, output).await,

@@ -26,6 +26,8 @@ const fn kind(version: &'static str, name: &'static str, plural: &'static str) -
 
 const ADMISSION: &str = "admissionregistration.k8s.io/v1";
 
+pub const ALIAS: Kind = kind("fission.io/v1", "FunctionAlias", "functionaliases");
+pub const CANARY: Kind = kind("fission.io/v1", "CanaryConfig", "canaryconfigs");
 pub const CLAIM: Kind = kind("v1", "PersistentVolumeClaim", "persistentvolumeclaims");
 pub const CLUSTER_ROLE_BINDING: Kind =
     kind("rbac.authorization.k8s.io/v1", "ClusterRoleBinding", "clusterrolebindings");
@@ -60,6 +62,7 @@ pub const SERVICE_ACCOUNT: Kind = kind("v1", "ServiceAccount", "serviceaccounts"
 pub const TIMER: Kind = kind("fission.io/v1", "TimeTrigger", "timetriggers");
 pub const TOPIC_READER: Kind = kind("fission.io/v1", "MessageQueueTrigger", "messagequeuetriggers");
 pub const TRIGGER: Kind = kind("fission.io/v1", "HTTPTrigger", "httptriggers");
+pub const VERSION: Kind = kind("fission.io/v1", "FunctionVersion", "functionversions");
 pub const VOLUME: Kind = kind("v1", "PersistentVolume", "persistentvolumes");
 pub const WATCH_TRIGGER: Kind =
     kind("fission.io/v1", "KubernetesWatchTrigger", "kuberneteswatchtriggers");

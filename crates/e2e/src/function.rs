@@ -9,6 +9,7 @@ use crate::api::{FUNCTION, PACKAGE, TRIGGER, set_fields};
 use crate::{Call, ENVIRONMENT, Echo, Namespace, Pod, ensure_eq, eventually, literal};
 
 /// By default its code is `NAMESPACE/NAME`, and it takes GET and POST under `/NAMESPACE/NAME`.
+/// Unless it is [`verified`](Self::verified), only a call loads it, so that a test decides when.
 pub struct Function<'a> {
     pub name: String,
     pub path: String,
@@ -17,6 +18,7 @@ pub struct Function<'a> {
     pub(crate) namespace: &'a Namespace<'a>,
     archive: Option<Value>,
     keeps_package: bool,
+    annotations: Value,
     pub(crate) spec: Value,
 }
 
@@ -41,6 +43,7 @@ impl Namespace<'_> {
             namespace: self,
             archive: None,
             keeps_package: false,
+            annotations: json!({"fissile.io/verify": "never"}),
             spec,
         }
     }
@@ -71,6 +74,16 @@ impl Function<'_> {
         Self { keeps_package: true, ..self }
     }
 
+    /// Its code is loaded as soon as it changes, as that of a user's Function is.
+    pub fn verified(self) -> Self {
+        self.annotation("fissile.io/verify", "")
+    }
+
+    pub fn annotation(mut self, key: &str, value: &str) -> Self {
+        self.annotations[key] = value.into();
+        self
+    }
+
     pub fn environment(mut self, name: &str) -> Self {
         self.spec["environment"]["name"] = name.into();
         self
@@ -89,7 +102,13 @@ impl Function<'_> {
         if self.spec["package"]["packageref"]["name"].is_string() && !self.keeps_package {
             self.namespace.apply(PACKAGE, &self.name, json!({"spec": package})).await?;
         }
-        self.namespace.apply(FUNCTION, &self.name, json!({"spec": self.spec})).await?;
+        self.namespace
+            .apply(
+                FUNCTION,
+                &self.name,
+                json!({"metadata": {"annotations": self.annotations}, "spec": self.spec}),
+            )
+            .await?;
         self.namespace.trigger(&self.name, &self.name, json!({"prefix": self.path})).await?;
         Ok(self)
     }

@@ -39,6 +39,7 @@ mod pod;
 mod policy;
 mod prometheus;
 mod registry;
+mod release;
 mod s3;
 mod sleep;
 pub mod storage;

@@ -77,7 +77,7 @@ pub struct Destination {
 impl Policy {
     pub fn of_function(config: &InvocationConfig) -> Self {
         let destination = |given: &fission_api::Destination| Destination {
-            function: given.function.as_ref().map(|it| it.name.clone()).unwrap_or_default(),
+            function: given.function.as_ref().map(|it| it.qualified_name()).unwrap_or_default(),
             topic: given.topic.as_ref().map(|it| it.topic.clone()).unwrap_or_default(),
         };
         Self {

@@ -75,7 +75,7 @@ impl EventsService {
     async fn policy(&self, tenant: &Tenant, name: &str, uid: &str) -> tonic::Result<Policy> {
         let cached = async {
             loop {
-                match self.tenants.functions.get(&tenant.name, name) {
+                match self.tenants.function(tenant, name) {
                     Some(function) if function.uid == uid => return function,
                     _ => sleep(CATCH_UP_INTERVAL).await,
                 }

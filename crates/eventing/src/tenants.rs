@@ -5,8 +5,12 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use event_store::{Quota, Tenant};
-use fission_api::{ExecutorType, Invalid};
-use ns_lifecycle::{Cache, NamespaceManager, NamespaceSubscriber, NamespaceView, Scope, Watches};
+use fission_api::{ExecutorType, FunctionAlias, FunctionVersion, Invalid};
+use model::split_qualifier;
+use ns_lifecycle::{
+    Cache, NamespaceManager, NamespaceSubscriber, NamespaceView, Scope, Subscription, WatchFailed,
+    Watches,
+};
 use runtime::tenant_config::TenantConfigs;
 
 use crate::policy::Policy;
@@ -53,7 +57,10 @@ pub enum Standing {
 pub struct Tenants {
     namespaces: Cache<NamespaceView>,
     pub configs: TenantConfigs,
-    pub functions: Cache<Function>,
+    functions: Cache<Function>,
+    /// Each of these two holds its Function's name.
+    versions: Cache<String>,
+    aliases: Cache<String>,
 }
 
 impl Tenants {
@@ -66,7 +73,41 @@ impl Tenants {
             namespaces: manager.namespaces().clone(),
             configs: configs.clone(),
             functions: watches.watch(None, Function::of),
+            versions: watches
+                .watch_optional(|it: FunctionVersion| it.spec.unwrap_or_default().function_name),
+            aliases: watches
+                .watch_optional(|it: FunctionAlias| it.spec.unwrap_or_default().function_name),
         })
+    }
+
+    pub fn add_functions_to(&self, subscription: &Subscription) {
+        subscription.depend_on(&self.functions);
+        subscription.depend_on(&self.versions);
+        subscription.depend_on(&self.aliases);
+    }
+
+    pub async fn open(&self, scope: &Scope) -> Result<(), WatchFailed> {
+        let (Self { functions, versions, aliases, .. }, tenant) = (self, scope.namespace());
+        let opened = tokio::try_join!(
+            functions.open(scope, tenant),
+            versions.open(scope, tenant),
+            aliases.open(scope, tenant)
+        );
+        opened.map(drop)
+    }
+
+    /// The calls of aliases and versions follow their Function's settings.
+    pub fn function(&self, tenant: &Tenant, qualified_name: &str) -> Option<Arc<Function>> {
+        self.functions.get(&tenant.name, split_qualifier(qualified_name).0)
+    }
+
+    pub fn has_function(&self, tenant: &Tenant, qualified_name: &str) -> bool {
+        let (name, qualifier) = split_qualifier(qualified_name);
+        let is_in = |cache: &Cache<String>, it| {
+            cache.get(&tenant.name, it).is_some_and(|owner| *owner == name)
+        };
+        self.function(tenant, name).is_some()
+            && qualifier.is_none_or(|it| is_in(&self.versions, it) || is_in(&self.aliases, it))
     }
 
     pub fn standing(&self, tenant: &Tenant) -> Standing {
@@ -86,12 +127,12 @@ impl Tenants {
 
     /// For a call that cannot be refused. A missing or invalid Function gives the standard policy.
     pub fn policy(&self, tenant: &Tenant, function: &str) -> Policy {
-        let found = self.functions.get(&tenant.name, function);
+        let found = self.function(tenant, function);
         found.and_then(|function| function.policy().ok()).unwrap_or_else(Policy::standard)
     }
 
     pub fn max_deliveries(&self, tenant: &Tenant, queue: &str) -> u32 {
-        let function = self.functions.get(&tenant.name, queue);
+        let function = self.function(tenant, queue);
         function.map_or(MAX_DELIVERIES_PER_QUEUE, |function| function.max_deliveries)
     }
 }
@@ -103,7 +144,7 @@ impl NamespaceSubscriber for Tenants {
     }
 
     async fn resync(&self, scope: &Scope) -> anyhow::Result<()> {
-        Ok(self.functions.open(scope, scope.namespace()).await?)
+        Ok(self.open(scope).await?)
     }
 
     /// The tenant's calls stay, in case it returns.

@@ -18,8 +18,9 @@ use crate::{
     context::Context,
     controllers::{
         conditions, connectors::Connectors, network_policy::NetworkPolicies, tenant_ready, usage,
-        workloads,
+        versions, workloads,
     },
+    loads::Loads,
     metrics::Metrics,
     outcomes::Outcomes,
     packages::RecentEdits,
@@ -89,6 +90,7 @@ impl App {
             client: term.client_through(|client| writes::fair_client(client, placement, waiting)),
             caches: caches.clone(),
             configs: Configs::new(term.client.clone()),
+            loads: Loads::default(),
             outcomes: Outcomes::default(),
             package_edits: RecentEdits::follow(&caches.packages),
             sleep: Sleep::begin_term(),
@@ -103,6 +105,7 @@ impl App {
         workloads.push(self.connectors.subscribe(manager, &cx));
         let _serving = scheduler.subscribe(manager, caches);
         let conditions = conditions::subscribe(manager, &cx);
+        let publisher = versions::subscribe(manager, &cx);
         let _usage = usage::subscribe(manager, caches);
         let _timing = tenant_ready::timing::follow(manager, caches.metrics.onboarding.clone());
         let _streams = self.slots.accept(scheduler.clone());
@@ -115,7 +118,8 @@ impl App {
             server.settings.instance.to_string(),
             cx.client.clone(),
         )));
-        let relay = Relay { cx: &cx, manager, scheduler, workloads: &workloads, conditions };
+        let relay =
+            Relay { cx: &cx, manager, scheduler, workloads: &workloads, conditions, publisher };
         tokio::select! {
             result = scheduling => bail!("the scheduler ended: {result:?}"),
             result = readiness => bail!("the writer of FissionReady ended: {result:?}"),

@@ -98,13 +98,11 @@ impl ConnectorPod {
         let runs =
             containers.filter_map(|it| it.state.as_ref()).any(|state| state.running.is_some());
         let ip = status.filter(|_| runs).and_then(|it| it.pod_ip.as_ref()?.parse::<IpAddr>().ok());
-        let has_ended =
-            status.is_some_and(|it| matches!(it.phase.as_deref(), Some("Failed" | "Succeeded")));
         Self {
             uid: pod.uid().unwrap_or_default(),
             revision: pod.annotations().get(keys::REVISION).cloned().unwrap_or_default(),
             address: ip.map(|ip| SocketAddr::new(ip, connector_api::PORT)),
-            terminating: has_ended || pod.metadata.deletion_timestamp.is_some(),
+            terminating: workload::has_ended(&pod) || pod.metadata.deletion_timestamp.is_some(),
             problem: workload::pod_problem(&pod).or_else(|| workload::unschedulable(&pod)),
         }
     }

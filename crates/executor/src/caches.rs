@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use fetcher_api::Signer;
-use fission_api::{EnvironmentSpec, ExecutorType, FunctionSpec};
+use fission_api::{EnvironmentSpec, ExecutorType};
 use k8s_openapi::{
     api::{apps::v1::Deployment, autoscaling::v2::HorizontalPodAutoscaler, core::v1::Service},
     apimachinery::pkg::apis::meta::v1::ObjectMeta,
@@ -19,7 +19,9 @@ use workload::{
 
 use crate::{
     broker_triggers::{self, BrokerTrigger, CONNECTORS, ConnectorPod},
+    definition::{Definition, Function},
     metrics::Metrics,
+    versions::{Version, Versions},
 };
 
 const OWN_ACCOUNT: &str = "fissile-executor";
@@ -40,30 +42,15 @@ pub struct Runtime {
     pub sleep_annotation: Option<Result<Option<Duration>, &'static str>>,
 }
 
-/// A validated Function spec, with the labels and annotations that its objects inherit.
-#[derive(Debug, PartialEq)]
-pub struct Definition {
-    pub spec: FunctionSpec,
-    pub inherited: Inherited,
-}
-
 pub type Environment = Stored<Runtime>;
-pub type Function = Stored<Definition>;
 pub type Package = Stored<PackageSummary>;
-
-pub fn key_of(function: &Function) -> FunctionKey {
-    FunctionKey {
-        namespace: function.namespace.clone(),
-        name: function.name.clone(),
-        uid: function.uid.clone(),
-    }
-}
 
 pub struct Caches {
     pub namespaces: Cache<NamespaceView>,
     pub environments: Cache<Environment>,
     pub functions: Cache<Function>,
     pub packages: Cache<Package>,
+    pub versions: Versions,
     pub pods: Cache<FunctionPod>,
     /// `None` for a MessageQueueTrigger that `eventing` runs.
     pub broker_triggers: Cache<Option<Box<BrokerTrigger>>>,
@@ -118,9 +105,11 @@ impl Caches {
                     runtime(&shared, spec, namespace, metadata)
                 })
             }),
-            functions: watches
-                .watch(None, |function: fission_api::Function| Stored::of(function, definition)),
+            functions: watches.watch(None, |function: fission_api::Function| {
+                Stored::of(function, Definition::of)
+            }),
             packages: watches.watch(None, PackageSummary::stored),
+            versions: Versions::watch(watches, &install),
             pods: watch_function_pods(watches, &install, placement.clone()),
             broker_triggers: watches.watch(None, broker_triggers::of),
             connector_pods: watches
@@ -167,6 +156,7 @@ impl Caches {
             self.environments.open(scope, tenant),
             self.functions.open(scope, tenant),
             self.packages.open(scope, tenant),
+            self.versions.open(scope),
             self.broker_triggers.open(scope, tenant),
             self.pods.open(scope, function_namespace),
             self.deployments.cache.open(scope, function_namespace),
@@ -180,8 +170,30 @@ impl Caches {
         self.placement.function_namespace(tenant)
     }
 
+    /// A Function, or one of its versions.
     pub fn function(&self, key: &FunctionKey) -> Option<Arc<Function>> {
-        self.functions.get(&key.namespace, &key.name).filter(|function| function.uid == key.uid)
+        let live = self.functions.get(&key.namespace, &key.name).filter(|it| it.uid == key.uid);
+        live.or_else(|| Some(self.versions.get(key)?.function.clone()))
+    }
+
+    /// The tenant's functions and versions whose Deployments have replicas.
+    pub fn running_deployments(&self, tenant: &str) -> Vec<FunctionKey> {
+        let deployments = self.deployments.cache.list(self.function_namespace(tenant));
+        let running = deployments.iter().filter(|deployment| deployment.replicas != Some(0));
+        running.filter_map(|deployment| deployment.function.clone()).collect()
+    }
+
+    /// The versions that may have a Deployment. The others cost nothing.
+    pub fn active_versions(&self, tenant: &str) -> Vec<Arc<Version>> {
+        self.versions.active(tenant, self.running_deployments(tenant))
+    }
+
+    pub fn min_scale(&self, tenant: &str, definition: &Definition) -> i32 {
+        if self.versions.keeps_pods(tenant, definition) {
+            definition.spec.execution().min_scale
+        } else {
+            0
+        }
     }
 
     /// The function's pods of every executor type, except terminating pods.
@@ -267,13 +279,4 @@ fn runtime(
     let sleep_annotation = metadata.annotations.as_ref().and_then(|all| all.get(keys::SLEEP_AFTER));
     let sleep_annotation = sleep_annotation.map(|text| parse_period(text));
     Ok(Runtime { spec, inherited, revision_hash, template_hash, sleep_annotation })
-}
-
-fn definition(
-    spec: FunctionSpec,
-    namespace: &str,
-    metadata: &ObjectMeta,
-) -> Result<Definition, Fault> {
-    safety::admit_function(namespace, metadata.name.as_deref().unwrap_or_default(), &spec)?;
-    Ok(Definition { spec, inherited: Inherited::from(metadata) })
 }

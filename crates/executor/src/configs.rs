@@ -6,7 +6,7 @@ use std::{
     sync::{Arc, Weak},
 };
 
-use fission_api::FunctionSpec;
+use fission_api::{ConfigKind, FunctionSpec};
 use k8s_openapi::{
     NamespaceResourceScope,
     api::core::v1::{ConfigMap, Secret},
@@ -21,12 +21,6 @@ use workload::digest;
 /// Each watch takes a connection. Beyond this many, a tenant's other objects share one watch per
 /// kind.
 const MAX_WATCHES_PER_TENANT: usize = 32;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Kind {
-    Secret,
-    ConfigMap,
-}
 
 /// What is cached of a Secret or ConfigMap. Its values are never kept.
 #[derive(Debug, PartialEq)]
@@ -51,7 +45,7 @@ pub struct Watch {
 }
 
 /// A tenant's watches, by kind and name. A watch with no name covers every object of its kind.
-type TenantWatches = HashMap<(Kind, Option<String>), Weak<Watch>>;
+type TenantWatches = HashMap<(ConfigKind, Option<String>), Weak<Watch>>;
 
 pub struct Configs {
     client: Client,
@@ -61,7 +55,7 @@ pub struct Configs {
     pub changed: Arc<KeyQueue<Arc<str>>>,
 }
 
-fn find(watches: &TenantWatches, kind: Kind, name: &str) -> Option<Arc<Watch>> {
+fn find(watches: &TenantWatches, kind: ConfigKind, name: &str) -> Option<Arc<Watch>> {
     let names = [Some(name.to_owned()), None];
     names.into_iter().find_map(|name| watches.get(&(kind, name))?.upgrade())
 }
@@ -76,7 +70,7 @@ impl Configs {
     pub fn get(
         &self,
         tenant: &str,
-        kind: Kind,
+        kind: ConfigKind,
         name: &str,
     ) -> Option<Result<Option<Arc<Content>>, String>> {
         let watch = find(self.tenants.lock().get(tenant)?, kind, name)?;
@@ -90,13 +84,10 @@ impl Configs {
 
     /// Watches every Secret and ConfigMap that the function refers to, until the result is dropped.
     pub fn hold(&self, tenant: &Arc<str>, spec: &FunctionSpec) -> Vec<Arc<Watch>> {
-        let secrets = spec.secrets.iter().map(|reference| (Kind::Secret, &reference.name));
-        let config_maps =
-            spec.configmaps.iter().map(|reference| (Kind::ConfigMap, &reference.name));
-        secrets.chain(config_maps).map(|(kind, name)| self.hold_one(tenant, kind, name)).collect()
+        spec.configs().map(|(kind, name)| self.hold_one(tenant, kind, name)).collect()
     }
 
-    pub fn hold_one(&self, tenant: &Arc<str>, kind: Kind, name: &str) -> Arc<Watch> {
+    pub fn hold_one(&self, tenant: &Arc<str>, kind: ConfigKind, name: &str) -> Arc<Watch> {
         let mut tenants = self.tenants.lock();
         if let Some(watch) = tenants.get(tenant).and_then(|watches| find(watches, kind, name)) {
             return watch;
@@ -108,8 +99,8 @@ impl Configs {
         let watches = tenants.entry(tenant.clone()).or_default();
         let name = (watches.len() < MAX_WATCHES_PER_TENANT).then_some(name);
         let watch = Arc::new(match kind {
-            Kind::Secret => self.watch(tenant, name, |secret: &Secret| digest(&secret.data)),
-            Kind::ConfigMap => {
+            ConfigKind::Secret => self.watch(tenant, name, |secret: &Secret| digest(&secret.data)),
+            ConfigKind::ConfigMap => {
                 self.watch(tenant, name, |map: &ConfigMap| digest(&(&map.data, &map.binary_data)))
             }
         });

@@ -5,7 +5,7 @@
 //!                  |        ^  |                                    |
 //! watches --> caches     routers' streams                        outcomes
 //!                  |                                                v
-//!                  +--> controllers --> Deployments, Services, HPAs, connectors, conditions
+//!                  +--> controllers --> Deployments, Services, HPAs, connectors, versions, conditions
 //! ```
 //!
 //! - `app.rs` builds everything, and is the only file that sees the whole server.
@@ -21,19 +21,23 @@ mod caches;
 mod configs;
 mod context;
 mod controllers;
+mod definition;
 mod delay_queue;
 mod effects;
+mod loads;
 mod manifests;
 mod metrics;
 mod outcomes;
 mod packages;
 mod pools;
+mod publishing;
 mod quota;
 mod relay;
 mod revision;
 mod scheduling;
 mod settings;
 mod sleep;
+mod versions;
 mod writes;
 
 use std::process::ExitCode;

@@ -20,10 +20,11 @@ use k8s_openapi::{
         util::intstr::IntOrString,
     },
 };
-use workload::{Inherited, keys, object_name};
+use workload::{Inherited, keys, object_name, safety::fits_label, variables};
 
 use crate::{
-    caches::{Caches, Definition, Environment, Runtime},
+    caches::{Caches, Environment, Runtime},
+    definition::Definition,
     revision::Revision,
 };
 
@@ -45,11 +46,16 @@ fn environment_labels(environment: &Environment) -> Map {
 
 fn function_labels(revision: &Revision) -> Map {
     let key = &revision.key;
-    map([
+    let mut labels = map([
         (labels::FUNCTION_NAME, &*key.name),
         (labels::FUNCTION_NAMESPACE, &key.namespace),
         (labels::FUNCTION_UID, &key.uid),
-    ])
+    ]);
+    let version = revision.function.spec.as_ref().ok().and_then(|it| it.version.as_deref());
+    labels.extend(map(version
+        .filter(|name| fits_label(name))
+        .map(|name| (labels::FUNCTION_VERSION, name))));
+    labels
 }
 
 /// The metadata of a pod that has left its pool. `kubectl drain` and the cluster autoscaler refuse
@@ -206,30 +212,32 @@ pub fn claimed_pod(
     metadata.name = Some(name.to_owned());
     metadata.namespace = pool.namespace;
     metadata.merge_from(claim(caches, revision));
-    Pod { metadata, spec: template.spec, status: None }
+    let mut spec = template.spec;
+    if let Some((pod, source)) = spec.as_mut().zip(revision.source.spec.as_ref().ok()) {
+        variables::add(pod, &source.spec);
+    }
+    Pod { metadata, spec, status: None }
 }
 
-/// Builds a Function's objects. `cap` is the most replicas that the tenant's limit allows the
+/// Builds a Function's objects. `definition` says how they scale, and `cap` is the most replicas that the tenant's limit allows the
 /// Function.
 pub fn function(
     caches: &Caches,
     revision: &Revision,
     definition: &Definition,
     cap: Option<u32>,
-) -> Option<(Deployment, Service, HorizontalPodAutoscaler)> {
-    let (key, spec, mut fission_labels) =
-        (&revision.key, &definition.spec, function_labels(revision));
+) -> Option<(Deployment, Service, Option<HorizontalPodAutoscaler>)> {
+    let source = revision.source.spec.as_ref().ok()?;
+    let (key, spec, mut fission_labels) = (&revision.key, &source.spec, function_labels(revision));
     let (pod, inherited) = match &revision.code {
         Some(code) => {
             let runtime = code.environment.spec.as_ref().ok()?;
             fission_labels.extend(environment_labels(&code.environment));
             let pod =
                 caches.templates.runtime_pod(&code.environment.name, &runtime.spec, Some(spec));
-            (pod, vec![&runtime.inherited, &definition.inherited])
+            (pod, vec![&runtime.inherited, &source.inherited])
         }
-        None => {
-            (caches.templates.container_pod(&key.name, spec).ok()?, vec![&definition.inherited])
-        }
+        None => (caches.templates.container_pod(&key.name, spec).ok()?, vec![&source.inherited]),
     };
     let main = pod.containers.first()?;
     let (container, port) = (main.name.clone(), main.ports.as_ref()?.first()?.container_port);
@@ -262,7 +270,9 @@ pub fn function(
     let service =
         Service { metadata: skeleton.metadata.clone(), spec: Some(service), status: None };
     let cap = cap.and_then(|cap| cap.try_into().ok()).unwrap_or(i32::MAX);
-    let autoscaler = autoscaler(skeleton.metadata.clone(), spec.execution(), &container, cap);
+    let autoscaler = (definition.target_concurrency().is_none()).then(|| {
+        autoscaler(skeleton.metadata.clone(), definition.spec.execution(), &container, cap)
+    });
     // Keep the live replica count, which the autoscaler and the scheduler manage.
     let name = skeleton.metadata.name.as_deref()?;
     let live = caches
@@ -270,7 +280,7 @@ pub fn function(
         .cache
         .get(caches.function_namespace(&key.namespace), name)
         .and_then(|live| live.replicas);
-    let min_scale = spec.execution().min_scale;
+    let min_scale = caches.min_scale(&key.namespace, definition);
     let replicas = live.filter(|live| *live > 0 || min_scale == 0).unwrap_or(min_scale.max(1));
     Some((skeleton.deployment(replicas.min(cap)), service, autoscaler))
 }

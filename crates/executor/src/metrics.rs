@@ -27,6 +27,8 @@ pub struct Metrics {
     pub stages: By<Histogram>,
     pub onboarding: Histogram,
     pub assignments: Counter,
+    pub versions: Counter,
+    new_code: By<Counter>,
     queues: By<Gauge>,
     tenants: PerTenant<TenantUsage>,
 }
@@ -84,6 +86,16 @@ impl Metrics {
                 "Assignments of slots that the executor has sent to routers.",
                 Counter::default(),
             ),
+            versions: registry.add(
+                "fissile_versions_published",
+                "FunctionVersions that the executor has published.",
+                Counter::default(),
+            ),
+            new_code: registry.add(
+                "fissile_new_code",
+                "Changes of a Function's code that have loaded, or have failed to.",
+                Family::default(),
+            ),
             queues: registry.add(
                 "fissile_executor_queue",
                 "Cold starts and API writes that are waiting in the executor's fair queues.",
@@ -130,6 +142,12 @@ impl Metrics {
             });
             series.collect()
         });
+    }
+
+    pub fn count_new_code(&self, has_loaded: bool) {
+        self.new_code
+            .get_or_create(&[("outcome", if has_loaded { "loaded" } else { "failed" })])
+            .inc();
     }
 
     pub fn queue(&self, name: &'static str) -> Gauge {

@@ -10,10 +10,7 @@ use ns_lifecycle::{Cache, Listener};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use crate::{
-    caches::{Function, Package},
-    delay_queue::DelayQueue,
-};
+use crate::{caches::Package, definition::Function, delay_queue::DelayQueue};
 
 /// `fission function update` reads the Function, edits its Package and then writes the Function. A
 /// status write in between makes the command fail with a conflict, so the status write waits up to

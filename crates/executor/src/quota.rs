@@ -8,7 +8,10 @@ use ns_lifecycle::{Change, Subscription};
 use runtime::Stored;
 use scheduler::quota::{PodRequest, Quota};
 
-use crate::caches::{Caches, Function, tenant_if_connectors_changed, tenant_if_resized};
+use crate::{
+    caches::{Caches, tenant_if_connectors_changed, tenant_if_resized},
+    definition::Function,
+};
 
 /// `None` means no limit.
 pub fn limit_of(caches: &Caches, tenant: &str) -> Option<u32> {
@@ -31,6 +34,12 @@ pub fn of(caches: &Caches, tenant: &str) -> Option<Quota> {
 /// Resyncs a tenant whenever its resources' shares of the limit may have changed.
 pub fn depend_on(subscription: &Subscription, caches: &Caches) {
     subscription.depend_on_some(&caches.functions, tenant_if_spec_changed);
+    subscription.depend_on(&caches.versions.aliases);
+    let aliases = caches.versions.aliases.clone();
+    subscription.depend_on_some(&caches.versions.cache, move |change| {
+        (change.new.is_none() || aliases.count(&change.namespace) > 0)
+            .then(|| change.namespace.to_string())
+    });
     subscription.depend_on_some(&caches.environments, tenant_if_spec_changed);
     subscription.depend_on_some(&caches.broker_triggers, tenant_if_connectors_changed);
     subscription.depend_on_some(&caches.autoscalers.cache, tenant_if_resized(&caches.placement));
@@ -56,12 +65,12 @@ pub fn claimed_pods(caches: &Caches, tenant: &str) -> usize {
 /// invalid update, count at their live size.
 fn requests(caches: &Caches, tenant: &str) -> Vec<(Timestamp, Arc<str>, PodRequest)> {
     let function_namespace = caches.function_namespace(tenant);
-    let (pools, autoscalers) = (
+    let (deployments, autoscalers) = (
         caches.deployments.cache.list(function_namespace),
         caches.autoscalers.cache.list(function_namespace),
     );
-    let pools = pools.iter().filter(|owned| owned.function.is_none());
-    let live: HashMap<_, _> = (pools.chain(&autoscalers))
+    // An autoscaler's maximum overrides its Deployment's replicas.
+    let live: HashMap<_, _> = (deployments.iter().chain(&autoscalers))
         .filter_map(|owned| {
             Some((&*owned.owner_uid, PodRequest::exactly(owned.replicas?.unsigned_abs())))
         })
@@ -73,7 +82,11 @@ fn requests(caches: &Caches, tenant: &str) -> Vec<(Timestamp, Arc<str>, PodReque
         };
         Some((environment.created, environment.uid.clone(), request?))
     });
-    let functions = caches.functions.list(tenant).into_iter().filter_map(|function| {
+    // A version that comes into use takes nothing from a Function.
+    let versions =
+        caches.active_versions(tenant).into_iter().map(|it| (Timestamp::MAX, it.function.clone()));
+    let functions = caches.functions.list(tenant).into_iter().map(|it| (it.created, it));
+    let functions = functions.chain(versions).filter_map(|(created, function)| {
         let request = match function.spec.as_ref().map(|definition| &definition.spec) {
             Ok(spec) if spec.executor_type() != ExecutorType::Poolmgr => {
                 let scales = [spec.execution().min_scale, spec.execution().max_scale];
@@ -82,7 +95,7 @@ fn requests(caches: &Caches, tenant: &str) -> Vec<(Timestamp, Arc<str>, PodReque
             }
             _ => live.get(&*function.uid).copied(),
         };
-        Some((function.created, function.uid.clone(), request?))
+        Some((created, function.uid.clone(), request?))
     });
     let connectors = caches.broker_triggers.list(tenant).into_iter().filter_map(|trigger| {
         let trigger = (*trigger).as_ref().filter(|it| it.spec.is_ok())?;

@@ -5,7 +5,11 @@ use std::{collections::HashMap, convert::Infallible, sync::Arc};
 use ns_lifecycle::{NamespaceManager, Subscription};
 use tokio::sync::watch;
 
-use crate::{context::Context, controllers::conditions::Conditions, scheduling::SchedulerHandle};
+use crate::{
+    context::Context,
+    controllers::{conditions::Conditions, versions::Publisher},
+    scheduling::SchedulerHandle,
+};
 
 pub struct Relay<'a> {
     pub cx: &'a Context,
@@ -13,6 +17,7 @@ pub struct Relay<'a> {
     pub scheduler: SchedulerHandle,
     pub workloads: &'a [Subscription],
     pub conditions: Conditions,
+    pub publisher: Publisher,
 }
 
 impl Relay<'_> {
@@ -26,7 +31,18 @@ impl Relay<'_> {
                     conditions.requeue_package_users(&tenant, name);
                 }
                 (tenant, uid) = cx.outcomes.changed.pop() => conditions.requeue(&tenant, uid),
+                (tenant, uid) = cx.loads.changed.pop() => {
+                    self.resync_workloads(&tenant);
+                    self.publisher.requeue(&tenant);
+                    conditions.requeue(&tenant, uid);
+                }
+                version = cx.caches.versions.use_changed.pop() => {
+                    self.scheduler.requeue(&version.namespace);
+                    self.resync_workloads(&version.namespace);
+                    conditions.requeue(&version.namespace, version.uid);
+                }
                 () = conditions.resume_next() => {}
+                () = self.publisher.resume_next() => {}
                 tenant = cx.configs.changed.pop() => self.requeue(&tenant),
                 tenant = cx.sleep.next_due() => {
                     self.resync_workloads(&tenant);

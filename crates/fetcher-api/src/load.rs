@@ -44,6 +44,9 @@ pub struct FunctionId {
 pub struct ConfigId {
     pub name: String,
     pub resource_version: String,
+    /// The folder for its files within the volume, in place of `<namespace>/<name>`.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub mount_path: String,
 }
 
 /// The Package as the executor saw it. The fetcher refuses one that differs.

@@ -1,4 +1,4 @@
-//! Writes Secrets and ConfigMaps as `<volume>/<namespace>/<name>/<key>`.
+//! Writes Secrets and ConfigMaps as `<volume>/<namespace>/<name>/<key>`, or under their `mountPath`.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
@@ -87,16 +87,22 @@ pub(crate) async fn fetch<M: Mounted>(
     let distinct: BTreeSet<ConfigId> = wanted.iter().cloned().collect();
     stream::iter(distinct)
         .map(Ok)
-        .try_for_each_concurrent(PARALLEL_READS, |ConfigId { name, resource_version }| async move {
+        .try_for_each_concurrent(PARALLEL_READS, |config| async move {
+            let ConfigId { name, resource_version, mount_path } = config;
             let found: Versioned<M> = api.get(&M::KIND, &name).await?;
             if found.metadata.resource_version != resource_version {
                 let message = format!("{} {name} is at another version now", M::KIND.name);
                 return Err(Failure::new(Reason::ConfigChanged, message));
             }
-            let (parent, files) = (volume.join(api.namespace()), found.content.into_files());
+            let (volume, files) = (volume.to_owned(), found.content.into_files());
+            let path = if mount_path.is_empty() {
+                format!("{}/{name}", api.namespace())
+            } else {
+                mount_path
+            };
             disk::blocking(move || {
-                write(&parent, &name, &files)
-                    .map_err(|error| disk::write_failed(&parent.join(&name), &error))
+                write(&volume, &path, &files)
+                    .map_err(|error| disk::write_failed(&volume.join(&path), &error))
             })
             .await
         })
@@ -104,12 +110,17 @@ pub(crate) async fn fetch<M: Mounted>(
 }
 
 /// In a shared pod another function may be reading these files, so each is replaced atomically.
-fn write(parent: &Path, name: &str, files: &Files) -> io::Result<()> {
+fn write(volume: &Path, path: &str, files: &Files) -> io::Result<()> {
     static ONE_WRITER: Mutex<()> = Mutex::new(());
     let _writing = ONE_WRITER.lock();
-    let (folder, temp) = (parent.join(name), parent.join(TEMP_NAME));
-    disk::ensure_dir(parent, MODE)?;
-    disk::ensure_dir(&folder, MODE)?;
+    let (mut folder, temp) = (volume.to_owned(), volume.join(TEMP_NAME));
+    for name in path.split('/') {
+        if !disk::is_plain_name(name) {
+            return Err(io::Error::other(format!("{name:?} is not a folder's name")));
+        }
+        folder.push(name);
+        disk::ensure_dir(&folder, MODE)?;
+    }
     for (key, content) in files {
         if !disk::is_plain_name(key) {
             return Err(io::Error::other(format!("the key {key:?} is not a file name")));

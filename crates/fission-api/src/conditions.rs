@@ -9,10 +9,26 @@ pub const READY: &str = "Ready";
 pub const PACKAGE_READY: &str = "PackageReady";
 /// On a Function. It records why the last pod was lost, and has no bearing on `Ready`.
 pub const POD_REPLACED: &str = "PodReplaced";
-/// On a Function with a Deployment. Its pods run the current code, and at least one serves.
+/// On a Function. Its current code has loaded, and no pod serves older code.
 pub const ROLLED_OUT: &str = "RolledOut";
 /// On a Function with a Deployment. It has no bearing on `Ready`.
 pub const SCALABLE: &str = "Scalable";
+/// On a Function. It holds a [`model::LoadRecord`].
+pub const LOAD_RECORDED: &str = "LoadRecorded";
+/// On a Function with `provisionedConcurrency`.
+pub const PROVISIONED: &str = "Provisioned";
+/// On a Function, from the first version that could not be published on.
+pub const PUBLISHED: &str = "Published";
+/// On a FunctionAlias.
+pub const RESOLVED: &str = "Resolved";
+/// On a FunctionAlias. The Environment has changed since its version was published.
+pub const ENV_DRIFT: &str = "EnvDrift";
+/// On a CanaryConfig.
+pub const PROGRESSING: &str = "Progressing";
+/// On a CanaryConfig. Its message is what the router remembers of the current step.
+pub const STEP_RECORDED: &str = "StepRecorded";
+/// On an HTTPTrigger with weights, from the first time that a function's share went to others.
+pub const DEGRADED: &str = "Degraded";
 /// On a Package.
 pub const BUILD_SUCCEEDED: &str = "BuildSucceeded";
 /// On a Package. Its message is what the buildermgr remembers of the latest build.

@@ -7,12 +7,26 @@ use schemars::generate::SchemaSettings;
 use serde_json::{Map, Value, json};
 
 use crate::{
-    BuildStatus, EnvironmentSpec, FunctionSpec, GROUP, HttpTriggerSpec, MessageQueueTriggerSpec,
-    PackageSpec, Spec, TimeTriggerSpec, VERSION, WatchTriggerSpec,
+    AliasSpec, BuildStatus, CanarySpec, CanaryState, EnvironmentSpec, FunctionSpec, GROUP,
+    HistoryEntry, HttpTriggerSpec, MessageQueueTriggerSpec, PackageSpec, Spec, TimeTriggerSpec,
+    VERSION, VersionSpec, WatchTriggerSpec,
 };
 
 /// Stands for a Kubernetes type, whose own schema would take hundreds of kilobytes.
 pub(crate) type Opaque = Map<String, Value>;
+
+/// An environment variable.
+#[derive(JsonSchema)]
+#[schemars(rename_all = "camelCase")]
+#[expect(dead_code, reason = "only its schema is used")]
+pub(crate) struct Variable {
+    /// The variable's name.
+    name: Option<String>,
+    /// Its value. Quote a number or a boolean.
+    value: Option<String>,
+    /// In place of `value`: a `secretKeyRef` or a `configMapKeyRef`, with a `name` and a `key`.
+    value_from: Option<Opaque>,
+}
 
 const KEEP_UNKNOWN: &str = "x-kubernetes-preserve-unknown-fields";
 const AGE: [&str; 3] = ["Age", "date", ".metadata.creationTimestamp"];
@@ -118,6 +132,36 @@ fn package_status_schema() -> Value {
     status
 }
 
+fn function_status_schema() -> Value {
+    let mut status = status_schema();
+    for (field, type_, description) in [
+        ("servingRevision", "string", "The revision of the last rollout that has ended."),
+        ("servingPackageGeneration", "integer", "The Package's generation in that rollout."),
+        ("provisionedReady", "integer", "The provisioned pods that are loaded."),
+        ("provisionedTarget", "integer", "The pods to provision now, within `concurrency`."),
+        ("provisionedSpecTarget", "integer", "The pods that the spec asks for now."),
+    ] {
+        status["properties"][field] = json!({"type": type_, "description": description});
+    }
+    status
+}
+
+fn alias_status_schema() -> Value {
+    let mut status = status_schema();
+    let properties = &mut status["properties"];
+    properties["resolvedVersion"] =
+        json!({"type": "string", "description": "The primary version."});
+    properties["history"] = schema_of::<Vec<HistoryEntry>>();
+    properties["history"]["description"] = "The last ten primary versions, oldest first.".into();
+    status
+}
+
+fn canary_status_schema() -> Value {
+    let mut status = status_schema();
+    status["properties"]["status"] = schema_of::<CanaryState>();
+    status
+}
+
 fn crd<S: Spec + JsonSchema>(short: &[&str], columns: &[[&str; 3]], status: Value) -> Value {
     let common = [
         ["Ready", "string", r#".status.conditions[?(@.type=="Ready")].status"#],
@@ -138,13 +182,6 @@ fn merge_by_name(list: &mut Value) {
     list["x-kubernetes-list-map-keys"] = json!(["name"]);
     list["items"]["required"] = json!(["name"]);
     list["items"]["properties"]["name"].as_object_mut().unwrap().remove("nullable");
-}
-
-/// A kind that Fission's CLI lists, and so cannot work without, and that nothing here runs.
-fn stored_only(kind: &str, plural: &str) -> Value {
-    let description = format!("A {kind} of Fission's. Fissile stores it, and does not run it.");
-    let spec = json!({"type": "object", "description": description, KEEP_UNKNOWN: true});
-    definition([kind, plural], &[], &[AGE], spec, status_schema())
 }
 
 fn definition(
@@ -199,8 +236,9 @@ fn definition(
     })
 }
 
-fn all() -> [Value; 8] {
+fn all() -> [Value; 10] {
     let environment = ["Environment", "string", ".spec.environment.name"];
+    let owner = ["Function", "string", ".spec.functionName"];
     let function = ["Function", "string", ".spec.functionref.name"];
     [
         crd::<EnvironmentSpec>(
@@ -216,7 +254,24 @@ fn all() -> [Value; 8] {
         crd::<FunctionSpec>(
             &["fn"],
             &[environment, ["Package", "string", ".spec.package.packageref.name"]],
+            function_status_schema(),
+        ),
+        definition(
+            [VersionSpec::KIND, VersionSpec::PLURAL],
+            &["fnver"],
+            &[owner, ["Sequence", "integer", ".spec.sequence"], AGE],
+            schema_of::<VersionSpec>(),
             status_schema(),
+        ),
+        crd::<AliasSpec>(
+            &["fnalias"],
+            &[
+                owner,
+                ["Version", "string", ".status.resolvedVersion"],
+                ["Weight", "integer", ".spec.weight"],
+                ["Secondary", "string", ".spec.secondaryVersion"],
+            ],
+            alias_status_schema(),
         ),
         crd::<TimeTriggerSpec>(&[], &[["Cron", "string", ".spec.cron"], function], status_schema()),
         crd::<HttpTriggerSpec>(
@@ -229,7 +284,11 @@ fn all() -> [Value; 8] {
             ],
             status_schema(),
         ),
-        stored_only("CanaryConfig", "canaryconfigs"),
+        crd::<CanarySpec>(
+            &[],
+            &[["Trigger", "string", ".spec.trigger"], ["Status", "string", ".status.status"]],
+            canary_status_schema(),
+        ),
         crd::<WatchTriggerSpec>(
             &[],
             &[["Type", "string", ".spec.type"], function],

@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use k8s_openapi::api::autoscaling::v2::{HorizontalPodAutoscalerBehavior, MetricSpec};
-use k8s_openapi::api::core::v1::{PodSpec, ResourceRequirements};
+use k8s_openapi::api::core::v1::{EnvFromSource, EnvVar, PodSpec, ResourceRequirements};
 use model::ExecutorType;
 use serde::Deserialize;
 
@@ -10,7 +10,9 @@ use crate::rules::{
     Checked, dns_label, dns_subdomain, not_negative, positive_or, require, same_namespace,
     seconds_or,
 };
-use crate::{Invalid, InvocationConfig, Reference, Spec};
+use crate::{
+    ConfigReference, Invalid, InvocationConfig, ProvisionedConcurrency, Reference, Spec, Versioning,
+};
 
 /// Code, the Environment it runs in, and how it scales.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -21,9 +23,15 @@ pub struct FunctionSpec {
     pub environment: Reference,
     pub package: FunctionPackage,
     /// Secrets whose keys appear as files under `/secrets/<namespace>/<name>`.
-    pub secrets: Vec<Reference>,
+    pub secrets: Vec<ConfigReference>,
     /// ConfigMaps whose keys appear as files under `/configs/<namespace>/<name>`.
-    pub configmaps: Vec<Reference>,
+    pub configmaps: Vec<ConfigReference>,
+    /// Environment variables, as in a container. `valueFrom` may name a Secret or a ConfigMap.
+    #[cfg_attr(test, schemars(with = "Vec<crate::crds::Variable>"))]
+    pub env: Vec<EnvVar>,
+    /// Secrets and ConfigMaps whose keys become environment variables, as in a container.
+    #[cfg_attr(test, schemars(with = "Vec<crate::crds::Opaque>"))]
+    pub env_from: Vec<EnvFromSource>,
     /// Requests and limits, in place of the Environment's. Not for `poolmgr`.
     #[cfg_attr(test, schemars(with = "crate::crds::Opaque"))]
     pub resources: Option<Box<ResourceRequirements>>,
@@ -47,6 +55,8 @@ pub struct FunctionSpec {
     /// If present, describes the function as an MCP tool.
     pub tool: Option<Box<Tool>>,
     pub invocation: Option<Box<InvocationConfig>>,
+    pub versioning: Option<Versioning>,
+    pub provisioned_concurrency: Option<Box<ProvisionedConcurrency>>,
     /// The Kubernetes pod spec of a `container` function.
     #[cfg_attr(test, schemars(with = "crate::crds::Opaque"))]
     pub podspec: Option<Box<PodSpec>>,
@@ -240,7 +250,10 @@ impl FunctionSpec {
     /// Checks all but the content of the pod spec.
     pub fn validate(&self, own_namespace: &str) -> Result<(), Invalid> {
         self.validate_references(own_namespace)?;
+        self.validate_configs(own_namespace)?;
         self.validate_numbers()?;
+        not_negative("spec.versioning.retain", self.versioning.map_or(0, |it| it.retain))?;
+        self.provisioned_concurrency.as_deref().map_or(Ok(()), ProvisionedConcurrency::validate)?;
         self.invocation.as_deref().map_or(Ok(()), InvocationConfig::validate)?;
         let name = self.tool.as_ref().map_or("", |tool| &tool.tool_name);
         require(
@@ -259,14 +272,7 @@ impl FunctionSpec {
         }
         same_namespace("spec.environment.namespace", &self.environment.namespace, own)?;
         let package = &self.package.package_ref;
-        same_namespace("spec.package.packageref.namespace", &package.namespace, own)?;
-        for (list, references) in [("secrets", &self.secrets), ("configmaps", &self.configmaps)] {
-            for (index, Reference { name, namespace }) in references.iter().enumerate() {
-                dns_subdomain(format_args!("spec.{list}[{index}].name"), name)?;
-                same_namespace(format_args!("spec.{list}[{index}].namespace"), namespace, own)?;
-            }
-        }
-        Ok(())
+        same_namespace("spec.package.packageref.namespace", &package.namespace, own)
     }
 
     fn validate_numbers(&self) -> Checked {

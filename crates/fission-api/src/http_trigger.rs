@@ -4,6 +4,7 @@ use serde::Deserialize;
 
 use crate::lenient::drop_if_default;
 use crate::rules::{Checked, dns_label, dns_subdomain, not_negative, require};
+use crate::version::sequence_in;
 use crate::{CorsConfig, IngressConfig, Invalid, RouteConfig, Spec};
 
 const RESERVED_PATHS: [&str; 4] = ["/router-healthz", "/readyz", "/_version", "/auth/login"];
@@ -92,6 +93,10 @@ pub struct FunctionRef {
     pub type_: FunctionRefType,
     /// The function, for type `name`.
     pub name: String,
+    /// For type `name`: a FunctionAlias of the function, to call in place of its current spec.
+    pub alias: String,
+    /// For type `name`: a FunctionVersion of the function, such as `hello-v3`, to call likewise.
+    pub version: String,
     /// Each function's share of the calls, for type `function-weights`.
     #[serde(rename = "functionweights")]
     pub function_weights: BTreeMap<String, i32>,
@@ -190,14 +195,44 @@ impl FunctionRef {
         }
     }
 
+    /// The alias or the version, if it names one.
+    pub fn qualifier(&self) -> Option<&str> {
+        [&*self.alias, &self.version].into_iter().find(|name| !name.is_empty())
+    }
+
+    /// `NAME`, or `NAME:QUALIFIER` with an alias or a version.
+    pub fn qualified_name(&self) -> String {
+        self.qualifier().map_or(self.name.clone(), |it| format!("{}:{it}", self.name))
+    }
+
+    /// Like [`targets`](Self::targets), with qualified names.
     pub fn owned_targets(&self) -> Vec<(String, u32)> {
+        if self.type_ == FunctionRefType::Name {
+            return vec![(self.qualified_name(), 1)];
+        }
         self.targets().into_iter().map(|(name, weight)| (name.to_owned(), weight)).collect()
+    }
+
+    pub(crate) fn validate_name(&self, at: &str) -> Checked {
+        let Self { name, alias, version, .. } = self;
+        dns_label(format_args!("{at}.name"), name)?;
+        require(alias.is_empty() || version.is_empty(), at, "cannot have both alias and version")?;
+        if !alias.is_empty() {
+            dns_subdomain(format_args!("{at}.alias"), alias)?;
+        }
+        require(
+            version.is_empty() || sequence_in(version, name).is_some(),
+            format_args!("{at}.version"),
+            format_args!("must name a version of {name}, such as {name}-v1"),
+        )
     }
 
     pub(crate) fn validate(&self) -> Checked {
         if self.type_ == FunctionRefType::Name {
-            return dns_label("spec.functionref.name", &self.name);
+            return self.validate_name("spec.functionref");
         }
+        let cause = "can have an alias or a version only with the type name";
+        require(self.qualifier().is_none(), "spec.functionref", cause)?;
         let field = "spec.functionref.functionweights";
         for (name, weight) in &self.function_weights {
             dns_label(field, name)?;

@@ -22,6 +22,7 @@ impl FunctionSpec {
             ("resources", self.resources.is_some() && pooled),
             ("podspec", self.podspec.is_some() && executor != ExecutorType::Container),
             ("onceOnly", self.once_only && !pooled),
+            ("provisionedConcurrency", self.provisioned_concurrency.is_some() && !pooled),
             ("retainPods", self.retain_pods() > 0 && !pooled),
         ])
     }

@@ -3,7 +3,7 @@ use std::time::Duration;
 use model::duration;
 use serde::Deserialize;
 
-use crate::rules::{Checked, dns_label, not_negative, positive_or, require};
+use crate::rules::{Checked, not_negative, positive_or, require};
 use crate::{FunctionRef, FunctionRefType, Invalid, STATESTORE, validate_topic};
 
 const MAX_AGE: Duration = Duration::from_hours(7 * 24);
@@ -75,6 +75,11 @@ impl InvocationConfig {
         duration::parse(&self.max_age).unwrap_or(Duration::from_hours(6))
     }
 
+    /// The functions that `onSuccess` and `onFailure` name.
+    pub fn destination_functions(&self) -> impl Iterator<Item = &FunctionRef> {
+        self.on_success.iter().chain(&self.on_failure).flat_map(|it| &it.function)
+    }
+
     pub fn validate(&self) -> Result<(), Invalid> {
         not_negative("spec.invocation.retry.maxAttempts", self.retry.max_attempts)?;
         validate_duration("retry.backoffBase", &self.retry.backoff_base)?;
@@ -102,7 +107,7 @@ impl Destination {
             (Some(function), None) => {
                 let is_by_name = function.type_ == FunctionRefType::Name;
                 require(is_by_name, format_args!("{field}.function.type"), "must be name")?;
-                dns_label(format_args!("{field}.function.name"), &function.name)
+                function.validate_name(&format!("{field}.function"))
             }
             (None, Some(TopicRef { message_queue_type: type_, topic })) => {
                 require(

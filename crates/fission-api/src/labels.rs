@@ -9,6 +9,15 @@ pub const FUNCTION_NAMESPACE: &str = "functionNamespace";
 pub const FUNCTION_UID: &str = "functionUid";
 pub const FUNCTION_GENERATION: &str = "fission.io/function-generation";
 
+/// On the pods and the Package of a FunctionVersion: the version's name.
+pub const FUNCTION_VERSION: &str = "fission.io/function-version";
+/// On a FunctionVersion.
+pub const VERSION_FUNCTION_NAME: &str = "fission.io/function-name";
+/// On a FunctionVersion.
+pub const VERSION_FUNCTION_UID: &str = "fission.io/function-uid";
+/// `true` on the pods that `provisionedConcurrency` keeps.
+pub const PROVISIONED: &str = "fission.io/provisioned";
+
 /// Its value is [`ExecutorType::as_str`](crate::ExecutorType::as_str).
 pub const EXECUTOR_TYPE: &str = "executorType";
 /// `true` while a pod is in its warm pool, `false` once a function has claimed it.

@@ -8,7 +8,7 @@ use serde_json::{Map, Value};
 /// Fields inside which a blank has a meaning, as in `emptyDir: {}`.
 const VERBATIM_FIELDS: [&str; 4] = ["podspec", "container", "annotations", "inputSchema"];
 /// Fields that enable a feature by being present, even as `{}`.
-const PRESENCE_FLAGS: [&str; 2] = ["streaming", "tool"];
+const PRESENCE_FLAGS: [&str; 3] = ["streaming", "tool", "versioning"];
 
 /// Removes every `null`, `""`, `{}` and `[]` below `value`, so that they read as absent.
 pub(crate) fn remove_blanks(value: &mut Value) {

@@ -13,7 +13,10 @@
 //! The doc comments on the specs' fields are also the descriptions in the chart's CRDs. After
 //! changing a type, regenerate those with `UPDATE_CRDS=1 cargo test -p fission-api`.
 
+mod alias;
+mod canary;
 pub mod conditions;
+mod configs;
 #[cfg(test)]
 mod crds;
 mod environment;
@@ -29,10 +32,15 @@ mod message_queue_trigger;
 mod object;
 mod oci;
 mod package;
+mod provisioned;
 mod rules;
 mod time_trigger;
+mod version;
 mod watch_trigger;
 
+pub use alias::{AliasSpec, HistoryEntry};
+pub use canary::{CanarySpec, CanaryState};
+pub use configs::{ConfigKind, ConfigReference, VariableSource};
 pub use environment::{Builder, EnvironmentSpec, FunctionsPerContainer, Runtime};
 pub use function::{
     ExecutionStrategy, FunctionPackage, FunctionSpec, InvokeStrategy, PackageRef, StrategyType,
@@ -52,7 +60,11 @@ pub use model::ExecutorType;
 pub use object::{BuildStatus, Object, Reference, Spec, Status};
 pub use oci::{ImageReference, OciArchive, PullSecret, canonical_registry, is_digest};
 pub use package::{Archive, ArchiveType, Checksum, Content, MAX_LITERAL_BYTES, PackageSpec};
+pub use provisioned::{ProvisionedConcurrency, Window};
 pub use time_trigger::TimeTriggerSpec;
+pub use version::{
+    UNVERSIONED_FIELDS, VersionSpec, Versioning, VersioningMode, sequence_in, version_name,
+};
 pub use watch_trigger::WatchTriggerSpec;
 
 pub const GROUP: &str = "fission.io";
@@ -63,6 +75,9 @@ pub const FISSION_FINALIZER: &str = "fission.io/function-cleanup";
 pub type Environment = Object<EnvironmentSpec>;
 pub type Package = Object<PackageSpec>;
 pub type Function = Object<FunctionSpec>;
+pub type FunctionVersion = Object<VersionSpec>;
+pub type FunctionAlias = Object<AliasSpec>;
+pub type CanaryConfig = Object<CanarySpec>;
 pub type HttpTrigger = Object<HttpTriggerSpec>;
 pub type TimeTrigger = Object<TimeTriggerSpec>;
 pub type MessageQueueTrigger = Object<MessageQueueTriggerSpec>;

@@ -3,12 +3,13 @@ use std::fmt::Debug;
 
 use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, ObjectMeta};
+use model::LoadRecord;
 use serde::de::{DeserializeOwned, DeserializeSeed, Error as _};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 
 use crate::lenient::{self, DepthLimited};
-use crate::{GROUP, Invalid, VERSION};
+use crate::{CanaryState, GROUP, HistoryEntry, Invalid, VERSION, conditions::LOAD_RECORDED};
 
 const MAX_UNKNOWN_FIELDS: usize = 5;
 const MAX_FIELD_PATH_BYTES: usize = 100;
@@ -134,6 +135,13 @@ pub struct Status {
     /// Only a Package has one.
     #[serde(rename = "buildstatus")]
     pub build_status: Option<BuildStatus>,
+    /// Only a CanaryConfig has one.
+    #[serde(rename = "status")]
+    pub canary_state: Option<CanaryState>,
+    /// Only a FunctionAlias has this and `history`.
+    #[serde(rename = "resolvedVersion")]
+    pub resolved_version: Option<Box<str>>,
+    pub history: Box<[HistoryEntry]>,
 }
 
 impl Status {
@@ -144,6 +152,12 @@ impl Status {
 
     pub fn condition(&self, type_: &str) -> Option<&Condition> {
         self.conditions.iter().find(|condition| condition.type_ == type_)
+    }
+
+    /// Only a Function has one.
+    pub fn load_record(&self) -> Option<LoadRecord> {
+        let stored = self.condition(LOAD_RECORDED)?;
+        LoadRecord::parse(&stored.reason, &stored.message)
     }
 }
 

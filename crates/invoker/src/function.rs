@@ -9,10 +9,34 @@ use crate::{headers::FunctionHeaders, limiter::FunctionLimits, registry::Functio
 /// What the invoker needs of a Function's spec.
 #[derive(Debug, PartialEq)]
 pub struct FunctionConfig {
+    /// A FunctionVersion has its Function's name, and its own UID.
     pub key: FunctionKey,
+    pub version: Option<Box<VersionOf>>,
+    /// The reason why no pod can load it.
+    pub load_fault: Option<Box<str>>,
     pub resource_version: String,
     pub limits: FunctionLimits,
     pub timeout: CallTimeout,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct VersionOf {
+    /// The FunctionVersion's name.
+    pub name: Arc<str>,
+    pub function_uid: Arc<str>,
+}
+
+impl FunctionConfig {
+    /// `NAME`, or `NAME:VERSION`.
+    pub fn qualified_name(&self) -> String {
+        let name = &self.key.name;
+        self.version.as_ref().map_or(name.to_string(), |it| format!("{name}:{}", it.name))
+    }
+
+    /// The UID of the Function, also for one of its versions.
+    pub fn function_uid(&self) -> &str {
+        self.version.as_ref().map_or(&self.key.uid, |version| &version.function_uid)
+    }
 }
 
 /// How long a call may take, counted from the moment that it gets a pod.
@@ -22,8 +46,8 @@ pub enum CallTimeout {
     Stream { idle: Duration, max: Option<Duration> },
 }
 
-/// One version of a function, from [`Invoker::register`](crate::Invoker::register). All versions
-/// share the function's slots and its queue.
+/// A function with one config, from [`Invoker::register`](crate::Invoker::register). All that have
+/// the same key share their slots and their queue.
 pub struct Function {
     pub config: Arc<FunctionConfig>,
     pub(crate) headers: FunctionHeaders,
@@ -35,6 +59,13 @@ impl Function {
     /// metrics.
     pub fn close(&self) {
         self.queue.close();
-        self.queue.tenant.calls.forget_function(&self.config.key.name);
+        if self.config.version.is_none() {
+            self.queue.tenant.calls.forget_function(&self.config.key.name);
+        }
+    }
+
+    /// Whether no pod can load it, and this router has none that has loaded it earlier.
+    pub fn cannot_load(&self) -> bool {
+        self.config.load_fault.is_some() && !self.queue.has_pods()
     }
 }

@@ -6,17 +6,29 @@ use axum::body::Body;
 use http::{HeaderName, Request, Response, StatusCode};
 use tokio::time::Instant;
 
-use crate::{Failure, Function, RequestId, UpstreamPath};
+use crate::{Failure, Function, RequestId, Split, UpstreamPath, stages::failover};
 
 /// One call of one function.
 pub struct Invocation<'a> {
     pub function: &'a Function,
+    /// The split that the function was picked from.
+    pub split: Option<&'a Split>,
     pub request: Request<Body>,
     pub request_id: &'a RequestId,
     pub source: Source<'a>,
     pub principal: Principal,
     /// When the caller stops waiting for the response headers. The function's limits apply anyway.
     pub deadline: Option<Instant>,
+}
+
+impl Invocation<'_> {
+    /// The name under which to store the call. An alias is resolved when the call is delivered.
+    pub fn name_to_store(&mut self) -> String {
+        self.split.and_then(|split| split.alias.clone()).unwrap_or_else(|| {
+            failover::before(self);
+            self.function.config.qualified_name()
+        })
+    }
 }
 
 /// What made the call.

@@ -25,6 +25,7 @@ pub mod limiter;
 mod pipeline;
 mod registry;
 mod request_id;
+mod split;
 mod stages;
 #[cfg(any(test, feature = "testing"))]
 pub mod testing;
@@ -33,12 +34,13 @@ mod tests;
 mod upstream;
 
 pub use failure::Failure;
-pub use function::{CallTimeout, Function, FunctionConfig};
+pub use function::{CallTimeout, Function, FunctionConfig, VersionOf};
 pub use headers::vary_by_origin;
 pub use invocation::{Invocation, Outcome, Principal, Source};
 pub use pipeline::{MAX_ATTEMPTS, invoke};
 pub use registry::{ControlPlane, Invoker, PROBE_TIMEOUT};
 pub use request_id::RequestId;
+pub use split::{CallCounts, Callee, Split};
 pub use stages::rewrite::{
     UpstreamPath, request_host, request_to_store, response as finish_response,
 };

@@ -3,7 +3,7 @@
 use crate::{
     Invocation, Outcome,
     stages::{
-        acquire, admit,
+        acquire, admit, failover,
         observe::CallRecord,
         rewrite,
         send::{self, Attempt},
@@ -16,10 +16,15 @@ pub const MAX_ATTEMPTS: u32 = 5;
 /// Calls a function. If the future is dropped, the call keeps its slot until the pod has answered.
 pub async fn invoke(mut call: Invocation<'_>) -> Outcome {
     rewrite::request(&mut call);
-    let mut record = CallRecord::begin(&call);
-    let (Ok(outcome) | Err(outcome)) = run(&mut call, &record).await;
-    record.outcome = outcome.status();
-    outcome
+    failover::before(&mut call);
+    loop {
+        let mut record = CallRecord::begin(&call);
+        let (Ok(outcome) | Err(outcome)) = run(&mut call, &record).await;
+        record.outcome = outcome.status();
+        if !failover::after(&mut call, &outcome) {
+            return outcome;
+        }
+    }
 }
 
 /// A stage ends the call early by returning the outcome as its error.

@@ -10,6 +10,8 @@ use tokio::{net::TcpSocket, task::JoinHandle, time::Instant};
 
 use crate::{testing::*, *};
 
+mod splits;
+
 const OK: &str = "HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok";
 
 fn call_with(
@@ -17,8 +19,16 @@ fn call_with(
     source: Source<'static>,
     deadline: Option<Duration>,
 ) -> JoinHandle<Outcome> {
-    let function = harness.function.clone();
+    call_callee(Callee::Function(harness.function.clone()), source, deadline)
+}
+
+fn call_callee(
+    callee: Callee,
+    source: Source<'static>,
+    deadline: Option<Duration>,
+) -> JoinHandle<Outcome> {
     tokio::spawn(async move {
+        let (function, split) = callee.pick().unwrap();
         let request = Request::post("/prefix/rest").header("x-fission-timer-name", "forged");
         let request = request.body(Body::empty()).unwrap();
         let principal = match source {
@@ -27,7 +37,7 @@ fn call_with(
         };
         let request_id = &RequestId::of(request.headers());
         let deadline = deadline.map(|after| Instant::now() + after);
-        invoke(Invocation { function: &function, request, request_id, source, principal, deadline })
+        invoke(Invocation { function, split, request, request_id, source, principal, deadline })
             .await
     })
 }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::reasons;
+use crate::{reasons, split_qualifier};
 
 /// What a controller has to say about one condition type.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,8 +29,13 @@ impl Fault {
         Self::new(reasons::TENANT_SUSPENDED, "the operator has suspended this tenant")
     }
 
-    pub fn missing_function(name: &str) -> Self {
-        let message = format_args!("there is no Function {name} in this namespace");
+    pub fn missing_function(qualified_name: &str) -> Self {
+        let message = match split_qualifier(qualified_name) {
+            (name, None) => format!("there is no Function {name} in this namespace"),
+            (name, Some(qualifier)) => format!(
+                "there is no Function {name} with an alias or version {qualifier} in this namespace"
+            ),
+        };
         Self::new(reasons::FUNCTION_NOT_FOUND, message)
     }
 

@@ -12,6 +12,12 @@ pub struct FunctionKey {
     pub uid: Arc<str>,
 }
 
+/// Splits `NAME:QUALIFIER` into a Function's name, and the name of one of its aliases or versions.
+pub fn split_qualifier(qualified_name: &str) -> (&str, Option<&str>) {
+    let parts = qualified_name.split_once(':');
+    parts.map_or((qualified_name, None), |(name, qualifier)| (name, Some(qualifier)))
+}
+
 /// `poolmgr` (the default) takes warm pods, `newdeploy` has a Deployment, `container` runs an image.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]

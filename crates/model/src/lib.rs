@@ -12,14 +12,16 @@ pub mod duration;
 pub mod events;
 mod function;
 mod limit;
+mod load_record;
 mod pod;
 mod rate;
 pub mod reasons;
 mod weights;
 
 pub use condition::{DesiredCondition, Fault};
-pub use function::{ExecutorType, FunctionKey};
+pub use function::{ExecutorType, FunctionKey, split_qualifier};
 pub use limit::Limit;
+pub use load_record::{LoadRecord, LoadState};
 pub use pod::{FunctionPod, HostedFunction, PodId};
 pub use rate::{Rate, TokenBucket};
 pub use weights::pick_weighted;

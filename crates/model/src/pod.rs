@@ -59,6 +59,8 @@ pub struct FunctionPod {
     pub restarts: i32,
     pub loaded_at_restart: Option<i32>,
     pub served: bool,
+    /// It has the label of a provisioned pod.
+    pub provisioned: bool,
     /// Why it does not start.
     pub problem: Option<Fault>,
     /// Why its process is gone, if it exited by itself or was evicted.

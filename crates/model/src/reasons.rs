@@ -79,3 +79,12 @@ pub const MISSING_KEY: &str = "MissingKey";
 pub const INVALID_KEY: &str = "InvalidKey";
 /// For a broker's trigger: a message has reached no function for a while.
 pub const CALLS_REFUSED: &str = "CallsRefused";
+
+/// For `RolledOut`: a pod is loading the current code, or old pods still serve.
+pub const PROGRESSING: &str = "Progressing";
+/// For `RolledOut`: the current code cannot serve.
+pub const BLOCKED: &str = "Blocked";
+/// For `RolledOut`: no pod will try the current code before the function is called.
+pub const NOT_LOADED: &str = "NotLoaded";
+/// For an alias or a canary: a version that it names does not exist.
+pub const VERSION_NOT_FOUND: &str = "VersionNotFound";

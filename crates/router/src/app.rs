@@ -13,6 +13,7 @@ use workload::{Install, watch_function_pods};
 
 use crate::{
     auth,
+    canaries::Canaries,
     control_plane::ControlPlane,
     events::{Deliveries, Events},
     executor_client::ExecutorClient,
@@ -104,6 +105,8 @@ pub async fn run(server: Server, settings: RouterSettings) -> anyhow::Result<()>
     let ingress = IngressController::watch(watches, install, namespace, settings.ingress);
     let timers =
         Timers::watch(watches, metrics, tenant_configs.clone(), routes.clone(), settings.eventing);
+    let routers = PeerPool::new(server.peers.clone(), Component::Router);
+    let canaries = Canaries::new(routes.clone(), routers, tenant_configs.clone(), metrics);
     let eventing =
         settings.eventing.then(|| PeerPool::new(server.peers.clone(), Component::Eventing));
     let (events, deliveries) = (Arc::new(Events::new(eventing)), Deliveries::new(routes.clone()));
@@ -138,6 +141,7 @@ pub async fn run(server: Server, settings: RouterSettings) -> anyhow::Result<()>
         let client = AbortOnDropHandle::new(tokio::spawn(executor_client.run()));
         let lead = async |term: Term| {
             let _triggers = routes.subscribe_as_leader(manager, &ingress, &term.client);
+            let _canaries = canaries.subscribe(manager, &term.client);
             let (_timers, timer_loop) = timers.subscribe(manager, &term.client);
             let _leading = term.announce();
             // The loop runs in the term's own future, so no timer fires once leadership is lost.

@@ -17,7 +17,8 @@ use axum::{
 };
 use http::{HeaderValue, Method, header::ALLOW, request::Parts};
 use invoker::{
-    Failure, Invocation, Principal, RequestId, Source, UpstreamPath, invoke, request_host,
+    Failure, Function, Invocation, Principal, RequestId, Source, Split, UpstreamPath, invoke,
+    request_host,
 };
 use jiff::Timestamp;
 use prometheus_client::metrics::counter::Counter;
@@ -80,12 +81,12 @@ impl Caller {
 
     fn invocation<'a>(
         &'a self,
-        function: &'a invoker::Function,
+        (function, split): (&'a Function, Option<&'a Split>),
         source: Source<'a>,
         request: Request,
     ) -> Invocation<'a> {
         let (request_id, principal) = (&self.request_id, Principal::Client(self.ip));
-        Invocation { function, request, request_id, source, principal, deadline: None }
+        Invocation { function, split, request, request_id, source, principal, deadline: None }
     }
 }
 
@@ -152,8 +153,11 @@ async fn internal(handler: &Handler, caller: &Caller, request: Request) -> Respo
 
 async fn tenant_api(handler: &Handler, caller: &Caller, request: Request) -> Response {
     match handler.tenant_api.handle(caller.ip, request).await {
-        Ok(Answer::Call { function, prefix_len, purpose, tenant, request }) => {
-            let call = caller.invocation(&function, Source::Direct { prefix_len }, request);
+        Ok(Answer::Call { callee, prefix_len, purpose, tenant, request }) => {
+            let Some(function) = callee.pick() else {
+                return caller.respond(Err(Failure::NotFound));
+            };
+            let call = caller.invocation(function, Source::Direct { prefix_len }, request);
             match purpose {
                 Purpose::Call => handler.call(caller, call, false).await,
                 Purpose::Message => events::call_with_message(call).await,
@@ -228,7 +232,9 @@ impl Handler {
             Lookup::NotFound => return self.reject_unmatched(caller, Failure::NotFound),
         };
         let target = found.target;
-        let Some(function) = target.pick() else { return caller.respond(Err(Failure::NotFound)) };
+        let Some(function) = target.callee.pick() else {
+            return caller.respond(Err(Failure::NotFound));
+        };
         let cors = target.cors.as_ref().map(|cors| (cors, cors.allowed_origin(&head.headers)));
         let source = Source::Route {
             template: target.rule.path(),
@@ -248,11 +254,13 @@ impl Handler {
             return caller.respond(Err(Failure::Forbidden));
         }
         let found = find_direct(head.uri.path(), |tenant, name| self.routes.find(tenant, name));
-        let Some((function, prefix_len)) = found else {
+        let picked =
+            found.as_ref().and_then(|(callee, prefix_len)| Some((callee.pick()?, *prefix_len)));
+        let Some((function, prefix_len)) = picked else {
             return caller.respond(Err(Failure::NotFound));
         };
         let call = caller.invocation(
-            &function,
+            function,
             Source::Direct { prefix_len },
             Request::from_parts(head, body),
         );

@@ -11,8 +11,9 @@
 //! `tenant_api` serves tenants on a port of its own. `events` passes asynchronous calls to
 //! `eventing`, and makes its deliveries.
 //!
-//! Every replica serves all tenants. The leader also fires timers, writes the conditions of
-//! triggers, and reconciles their Ingresses and HTTPRoutes (`ingress`). `app` wires it all.
+//! Every replica serves all tenants. The leader also fires timers, runs `canaries`, writes the
+//! conditions of triggers, and reconciles their Ingresses and HTTPRoutes (`ingress`). `app` wires
+//! it all.
 
 // To prove that the route table is `Send`, the compiler visits every type down to a pod's
 // connection.
@@ -22,6 +23,7 @@ mod access_log;
 pub mod app;
 mod auth;
 mod body;
+mod canaries;
 mod control_plane;
 mod cors;
 mod events;

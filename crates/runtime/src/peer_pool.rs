@@ -61,18 +61,40 @@ impl PeerPool {
                     continue;
                 }
             };
-            return match call(pooled.connection.clone()).await {
-                // Only an error of the connection itself has a source.
-                Err(status)
-                    if status.source().is_some() || status.code() == Code::Unauthenticated =>
-                {
-                    *replica.failed.lock() = Some(Instant::now());
-                    Err(self.unreachable(status.message()))
-                }
-                result => result.map(tonic::Response::into_inner),
-            };
+            return self.note_failure(&replica, call(pooled.connection.clone()).await);
         }
         Err(self.unreachable(&cause))
+    }
+
+    /// Makes the call on every replica at once. Returns the answers that came within `limit`.
+    pub async fn call_each<T, F>(&self, limit: Duration, call: impl Fn(Connection) -> F) -> Vec<T>
+    where
+        F: Future<Output = tonic::Result<tonic::Response<T>>>,
+    {
+        let call = &call;
+        let calls = self.candidates(None).into_iter().map(|(peer, replica)| {
+            tokio::time::timeout(limit, async move {
+                let pooled = replica.connection(&peer).await.ok()?;
+                let answer = self.note_failure(&replica, call(pooled.connection.clone()).await);
+                answer.inspect_err(|error| tracing::warn!(pod = &*peer.pod, %error, "a replica did not answer")).ok()
+            })
+        });
+        futures::future::join_all(calls).await.into_iter().flatten().flatten().collect()
+    }
+
+    fn note_failure<T>(
+        &self,
+        replica: &Replica,
+        result: tonic::Result<tonic::Response<T>>,
+    ) -> tonic::Result<T> {
+        match result {
+            // Only an error of the connection itself has a source.
+            Err(status) if status.source().is_some() || status.code() == Code::Unauthenticated => {
+                *replica.failed.lock() = Some(Instant::now());
+                Err(self.unreachable(status.message()))
+            }
+            result => result.map(tonic::Response::into_inner),
+        }
     }
 
     fn unreachable(&self, cause: &str) -> Status {

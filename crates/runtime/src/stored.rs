@@ -71,23 +71,24 @@ impl<T> Stored<T> {
         client: &Client,
         wanted: &[DesiredCondition<'_>],
     ) -> anyhow::Result<()> {
-        self.set_conditions_of::<S>(client, wanted, self.generation).await
-    }
-
-    /// With no `generation`, the conditions have no `observedGeneration`, so a spec edit alone
-    /// causes no write.
-    pub async fn set_conditions_of<S: Spec>(
-        &self,
-        client: &Client,
-        wanted: &[DesiredCondition<'_>],
-        generation: Option<i64>,
-    ) -> anyhow::Result<()> {
-        match conditions::merge(&self.status.conditions, wanted, generation, Timestamp::now()) {
+        match conditions::merge(&self.status.conditions, wanted, self.generation, Timestamp::now())
+        {
             Some(conditions) => {
                 self.patch_status::<S>(client, json!({ "conditions": conditions })).await.map(drop)
             }
             None => Ok(()),
         }
+    }
+
+    /// Returns false, and changes nothing, if the resource was changed or deleted meanwhile.
+    pub async fn patch_spec<S: Spec>(&self, client: &Client, spec: Value) -> anyhow::Result<bool> {
+        let api = Api::<Object<S>>::namespaced(client.clone(), &self.namespace);
+        let patch =
+            json!({ "metadata": { "resourceVersion": self.resource_version }, "spec": spec });
+        let written = api.patch(&self.name, &PatchParams::default(), &Patch::Merge(patch)).await;
+        let written = ignore_conflict_or_gone(written)
+            .with_context(|| format!("cannot change {} {}", S::KIND, self.name))?;
+        Ok(written.is_some())
     }
 
     /// Returns the resource as written, or `None` if it was changed or deleted meanwhile. In that

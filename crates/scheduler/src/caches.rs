@@ -2,7 +2,8 @@
 
 use std::{sync::Arc, time::Duration};
 
-use model::{ExecutorType, Fault, FunctionKey, FunctionPod, Rate};
+use jiff::Timestamp;
+use model::{ExecutorType, Fault, FunctionKey, FunctionPod, LoadState, Rate};
 
 use crate::quota::Quota;
 
@@ -11,7 +12,8 @@ use crate::quota::Quota;
 pub trait Caches {
     fn tenant(&self, tenant: &str) -> TenantState;
 
-    fn function(&self, key: &FunctionKey) -> FunctionLookup;
+    /// A version is a function of its own, whose key has the version's UID.
+    fn function(&self, key: &FunctionKey, now: Timestamp) -> FunctionLookup;
 
     /// All of the tenant's function pods.
     fn pods(&self, tenant: &str) -> Vec<Arc<FunctionPod>>;
@@ -31,8 +33,9 @@ pub trait Caches {
 
     fn deployment(&self, key: &FunctionKey, executor: ExecutorType) -> Option<Deployment>;
 
-    /// The tenant's functions whose Deployments have replicas.
-    fn running_deployments(&self, tenant: &str) -> Vec<FunctionKey>;
+    /// The tenant's functions that need attention without a call: their Deployments have replicas,
+    /// they are provisioned, or their code is pending.
+    fn active_functions(&self, tenant: &str) -> Vec<FunctionKey>;
 
     /// The tenant's limit `pods`, which is 0 while it is suspended. `None` is no limit.
     fn pod_limit(&self, tenant: &str) -> Option<u32>;
@@ -66,7 +69,7 @@ pub enum TenantState {
 
 #[derive(Clone, Debug)]
 pub enum FunctionLookup {
-    Found(Function),
+    Found(Box<Function>),
     Absent,
     /// It is not in the cache, but the watch is down and may have missed it.
     Unknown,
@@ -79,6 +82,20 @@ pub struct Function {
     pub revision: Result<Revision, Unresolved>,
     /// Its Package has no code now, and a build will give it some.
     pub awaits_build: bool,
+    /// `None` for a version, whose code never changes.
+    pub rollout: Option<Rollout>,
+}
+
+/// How far a Function's current code has come.
+#[derive(Clone, Debug)]
+pub struct Rollout {
+    /// The code's digest.
+    pub code: Arc<str>,
+    pub state: LoadState,
+    /// Code that has failed is tried again without a call, once something that it uses has changed.
+    pub is_verified: bool,
+    /// The last code that loaded, if that is other code and runs in the same kind of pod.
+    pub fallback: Option<Revision>,
 }
 
 /// The part of a Function's spec that scheduling depends on, with the defaults filled in.
@@ -90,7 +107,14 @@ pub struct FunctionSpec {
     pub requests_per_pod: u32,
     pub concurrency: u32,
     pub retain_pods: u32,
+    /// The pods that `provisionedConcurrency` asks for now.
+    pub provisioned_pods: u32,
+    /// When that number may change.
+    pub provisioned_until: Option<Timestamp>,
     pub min_scale: i32,
+    pub max_scale: i32,
+    /// The calls in flight that each replica should have. With `None`, an HPA sets the replicas.
+    pub target_concurrency: Option<u32>,
     pub idle_timeout: Duration,
     /// `None` for a stream with no limit.
     pub call_timeout: Option<Duration>,
@@ -115,6 +139,8 @@ pub struct Code {
     pub pool_name: Arc<str>,
     /// The Environment is `infinite`: all its functions share one pod.
     pub is_shared: bool,
+    /// No warm pod will do, because the function's variables or files are fixed when its pod is made.
+    pub needs_own_pod: bool,
     /// How long a pod may take to start and load.
     pub time_limit: Duration,
 }

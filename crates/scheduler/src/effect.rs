@@ -31,12 +31,19 @@ pub enum Effect {
     PoolUsed { function: FunctionKey, environment: Arc<str>, ago: Duration },
     /// Keep this Environment's pool awake for the function, in place of any other.
     HoldPool(FunctionKey, Option<Arc<str>>),
+    /// The function has begun or ceased to be in use. A version has a Deployment only meanwhile.
+    InUse(FunctionKey, bool),
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Outcome {
     /// How the last start of a pod went.
     Start(Result<(), Fault>),
+    /// The code with this digest has loaded for the first time, or has failed to.
+    Load {
+        code: Arc<str>,
+        has_loaded: bool,
+    },
     /// The tenant's limit left no room for a pod.
     OverQuota,
     PodLost(Fault),
@@ -92,6 +99,7 @@ pub enum PodPatch {
     /// Lets routers use the pod without the executor.
     MarkServed,
     ClearServed,
+    SetProvisioned(bool),
     /// Like `MarkServed`, for this revision of the function on a shared pod.
     AddHosted(Arc<str>),
     RemoveHosted,

@@ -12,6 +12,7 @@
 //! it returns.
 //!
 //! - `function/` holds one function in use. `function/state.rs` is its transition table.
+//! - `function/snapshot.rs` chooses between a function's current code and the last code that loaded.
 //! - `start/` takes one pod from the queue of cold starts to a loaded function. `start/state.rs` is
 //!   its transition table.
 //! - The `slots` crate decides how many pool pods a function needs, and which router may call them.
@@ -32,8 +33,8 @@ mod start;
 mod start_rates;
 
 pub use caches::{
-    Caches, Code, Deployment, Function, FunctionLookup, FunctionSpec, Revision, TenantState,
-    Unresolved,
+    Caches, Code, Deployment, Function, FunctionLookup, FunctionSpec, Revision, Rollout,
+    TenantState, Unresolved,
 };
 pub use change::Change;
 pub use effect::{Effect, Grace, Outcome, PodPatch, Retry, StartError, Task, TaskId, TaskResult};

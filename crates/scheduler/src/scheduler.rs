@@ -7,7 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use model::FunctionKey;
+use model::{FunctionKey, FunctionPod};
 use slots::{Assignment, Capacity, Membership, RouterId};
 
 use crate::{
@@ -21,6 +21,8 @@ use crate::{
 
 /// Routers report use once a second, so a pod that has been quiet for less may be busy.
 const SURELY_IDLE_AFTER: Duration = Duration::from_secs(2);
+/// Pending code waits while its tenant has this many pool pods starting, so that calls go first.
+const MAX_STARTS_BESIDE_VERIFYING: usize = 2;
 
 struct Entry {
     controller: FunctionController,
@@ -117,7 +119,10 @@ impl Scheduler {
                 });
             }
             Change::Tenant(tenant) => self.requeue_functions_of(&tenant, inputs.caches),
-            Change::Quota { tenant, starved } => self.enforce_quota(&tenant, starved, inputs),
+            Change::Quota { tenant, starved } => {
+                self.enforce_quota(&tenant, starved, inputs);
+                self.admit_loads(&tenant, inputs);
+            }
             Change::Routers => self.review_routers(inputs),
         }
     }
@@ -139,7 +144,7 @@ impl Scheduler {
     fn requeue_functions_of(&mut self, tenant: &Arc<str>, caches: &dyn Caches) {
         let mut keys: Vec<_> = self.functions_of(tenant).map(|(key, _)| key.clone()).collect();
         keys.extend(caches.pods(tenant).iter().flat_map(|pod| pod.functions()).cloned());
-        keys.extend(caches.running_deployments(tenant));
+        keys.extend(caches.active_functions(tenant));
         self.shared.effects.extend(keys.into_iter().map(Change::Function).map(Effect::Requeue));
     }
 
@@ -174,6 +179,10 @@ impl Scheduler {
         timer.take().inspect(|at| _ = self.timers.remove(&(*at, key.clone())));
 
         let mut starting = other_starts;
+        let quota = |starved| Change::Quota { tenant: key.namespace.clone(), starved };
+        if has_read {
+            cx.emit(Effect::Requeue(quota(false)));
+        }
         // A router may see a tenant's label a moment before we do, so a new entry is kept once.
         if (tenant == TenantState::Unknown && !is_new) || controller.is_idle() {
             controller.close(cx);
@@ -186,15 +195,11 @@ impl Scheduler {
             *timer = controller.deadline();
             self.timers.extend(timer.map(|at| (at, key.clone())));
             starting += controller.pending_pods();
-            let quota = |starved| Change::Quota { tenant: key.namespace.clone(), starved };
             // Another function's pod is of no use to one for which pods must be set aside.
             let is_refused = assignments.iter().any(|(_, it)| it.capacity == Capacity::OverLimit);
             if is_refused && !controller.is_out_of_quota() {
                 cx.record(Outcome::OverQuota);
                 cx.emit(Effect::Requeue(quota(true)));
-            }
-            if has_read {
-                cx.emit(Effect::Requeue(quota(false)));
             }
         }
         match starting {
@@ -270,24 +275,55 @@ impl Scheduler {
 /// Quota.
 impl Scheduler {
     /// Drains the pods beyond the tenant's limit, least recently used first. For a function that is
-    /// `starved` of any pod, an idle pod gives way too.
+    /// `starved` of any pod, an idle pod gives way too, unless it is provisioned.
     fn enforce_quota(&mut self, tenant: &Arc<str>, starved: bool, inputs: Inputs) {
         let Inputs { now: Now { instant: now, .. }, caches } = inputs;
         let may_act = self.membership.is_synced() && caches.tenant(tenant) == TenantState::Serving;
         let Some(quota) = may_act.then(|| caches.quota(tenant)).flatten() else { return };
         let mut pods = Vec::new();
         for (key, entry) in self.functions_of(tenant) {
-            let serving = entry.controller.allocator().last_uses(now);
-            pods.extend(serving.map(|(pod, used)| (used, key.clone(), pod.clone())));
+            let allocator = entry.controller.allocator();
+            let provisioned: BTreeSet<_> = allocator.provisioned_pods().collect();
+            let rank = |pod, used| (provisioned.contains(pod), used);
+            pods.extend(
+                allocator
+                    .last_uses(now)
+                    .map(|(pod, used)| (rank(pod, used), key.clone(), pod.clone())),
+            );
         }
         pods.sort();
         let surplus = pods.len().saturating_sub(quota.left as usize);
         let is_full = quota.room_beside(pods.len() + self.starting_in(tenant)) == 0;
-        let is_idle = pods.get(surplus).is_some_and(|(used, ..)| *used + SURELY_IDLE_AFTER <= now);
+        let is_idle = pods.get(surplus).is_some_and(|((is_provisioned, used), ..)| {
+            !is_provisioned && *used + SURELY_IDLE_AFTER <= now
+        });
         pods.truncate(surplus + usize::from(starved && is_full && is_idle));
         for (_, key, pod) in pods {
             self.update(&key, inputs, |function, _| function.allocator_mut().drain(&pod, now));
         }
+    }
+
+    /// Gives the tenant's free room to functions that need a pod without a call.
+    fn admit_loads(&mut self, tenant: &Arc<str>, inputs: Inputs) {
+        let (starting, caches) = (self.starting_in(tenant), inputs.caches);
+        let keys = |is_waiting: fn(&FunctionController) -> bool| {
+            let waiting =
+                self.functions_of(tenant).filter(move |(_, it)| is_waiting(&it.controller));
+            waiting.map(|(key, _)| key.clone())
+        };
+        let turns = MAX_STARTS_BESIDE_VERIFYING.saturating_sub(starting);
+        let mut waiting: Vec<_> = keys(|it| it.allocator().lacks_pods()).collect();
+        waiting.extend(keys(FunctionController::awaits_verifying).take(turns));
+        if waiting.is_empty() {
+            return;
+        }
+        if let Some(quota) = caches.quota(tenant) {
+            let is_counted =
+                |pod: &&Arc<FunctionPod>| pod.is_claimed() && !self.shared.is_reserved(tenant, pod);
+            let claimed = caches.pods(tenant).iter().filter(is_counted).count();
+            waiting.truncate(quota.room_beside(claimed + starting) as usize);
+        }
+        waiting.iter().for_each(|key| self.update(key, inputs, FunctionController::admit_load));
     }
 
     fn starting_in(&self, tenant: &str) -> usize {

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use model::{FunctionKey, FunctionPod};
+use model::{FunctionKey, FunctionPod, LoadState};
 use scheduler::Deployment;
 
 use crate::{
@@ -33,10 +33,20 @@ impl World {
     /// Gives the function a new revision.
     pub fn update_function(&mut self, key: &FunctionKey, edit: impl FnOnce(&mut Function)) {
         if let Some(mut function) = self.api.functions.get(key).cloned() {
+            function.earlier.insert(function.revision_id(), function.behaviour);
             function.revision += 1;
             edit(&mut function);
             self.set_function(key, Some(function));
         }
+    }
+
+    /// Whether the executor has recorded that the function's current code has loaded.
+    pub fn load_state(&self, key: &FunctionKey) -> Option<LoadState> {
+        Some(self.api.functions.get(key)?.load_record(self.loads.get(key))?.state)
+    }
+
+    pub fn has_deployment(&self, key: &FunctionKey) -> bool {
+        self.api.deployments.contains_key(key)
     }
 
     pub fn delete_function(&mut self, key: &FunctionKey) {

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use model::{ExecutorType, FunctionKey, FunctionPod, PodId};
+use model::{ExecutorType, FunctionKey, FunctionPod, LoadState, PodId};
 use scheduler::{Effect, Grace, Task};
 
 use crate::{
-    objects::SHARED,
+    objects::{Behaviour, SHARED},
     world::{World, seconds},
 };
 
@@ -63,7 +63,10 @@ impl World {
     pub(crate) fn check_effect(&mut self, effect: &Effect) {
         let Some(leader) = &mut self.leader else { return };
         match effect {
-            Effect::Run(_, Task::Claim { pod, .. } | Task::ProbePod(pod)) => {
+            Effect::Run(id, Task::Claim { pod, .. } | Task::ProbePod(pod)) => {
+                let function = self.executor_watch.cache.functions.get(&id.function);
+                let needs_own_pod = function.is_some_and(|it| it.needs_own_pod);
+                assert!(!needs_own_pod, "warm pod {} lacks the function's variables", pod.name);
                 assert!(
                     pod.in_pool && !pod.terminating,
                     "pod {} was picked after it had ended",
@@ -93,6 +96,14 @@ impl World {
             }
             _ => {}
         }
+    }
+
+    /// The scheduler says that this code has loaded, or has failed to.
+    pub(crate) fn check_load(&self, key: &FunctionKey, code: &str, has_loaded: bool) {
+        let function = self.executor_watch.cache.functions.get(key);
+        let is_broken =
+            function.and_then(|it| it.behaviour_of(code)) == Some(Behaviour::FailsToLoad);
+        assert!(!(has_loaded && is_broken), "{code} of {key:?} cannot load, and counts as loaded");
     }
 
     /// A working pool pod is deleted only when nobody waits for its answers.
@@ -156,9 +167,22 @@ impl World {
         assert!(stuck.is_none(), "a call has not ended: {stuck:?}");
         for (key, function) in &self.api.functions {
             let claimed = self.pods_of(key).iter().filter(|pod| pod.is_claimed()).count();
+            let spec = &function.spec;
+            let provisioned = spec.provisioned_pods.min(spec.concurrency) as usize;
             assert!(
-                claimed <= function.spec.retain_pods as usize,
+                claimed <= provisioned.max(spec.retain_pods as usize),
                 "{key:?} keeps {claimed} idle pods"
+            );
+            let labelled = self.pods_of(key).iter().filter(|pod| pod.provisioned).count();
+            if self.api.tenants.get(&key.namespace).is_some_and(|it| it.pod_limit.is_none()) {
+                assert_eq!(labelled, provisioned, "{key:?} has another number of provisioned pods");
+                let state = self.load_state(key);
+                assert!(state != Some(LoadState::Pending), "the code of {key:?} was never tried");
+            }
+            let has_deployment = self.api.deployments.contains_key(key);
+            assert!(
+                !(function.is_version && has_deployment),
+                "version {key:?} keeps its Deployment"
             );
             let replicas = self.api.deployments.get(key).and_then(|it| it.replicas).unwrap_or(0);
             assert!(replicas <= function.spec.min_scale, "{key:?} keeps {replicas} idle replicas");
@@ -186,7 +210,10 @@ impl World {
             assert!(report.is_empty(), "a router still holds {report:?} of {key:?}");
         }
         let is_empty = self.leader.as_ref().is_some_and(|leader| {
-            leader.scheduler.is_empty() && leader.tasks.is_empty() && leader.held_pools.is_empty()
+            leader.scheduler.is_empty()
+                && leader.tasks.is_empty()
+                && leader.held_pools.is_empty()
+                && leader.in_use.is_empty()
         });
         assert!(is_empty, "the scheduler keeps something of a deleted function");
     }

@@ -6,7 +6,7 @@ use std::{sync::Arc, time::Duration};
 use model::{ExecutorType, FunctionKey, FunctionPod};
 
 use crate::{
-    objects::{POOL, SHARED},
+    objects::{Function, POOL, SHARED},
     world::{World, seconds},
 };
 
@@ -50,12 +50,15 @@ impl World {
     fn reconcile_deployments(&mut self, tenant: &Arc<str>) {
         let keys = self.api.functions.keys().chain(self.api.deployments.keys());
         for key in keys.filter(|key| key.namespace == *tenant).cloned().collect::<Vec<_>>() {
+            let replicas = self.api.deployments.get(&key).and_then(|it| it.replicas);
+            let is_in_use = replicas > Some(0)
+                || self.leader.as_ref().is_some_and(|it| it.in_use.contains(&key));
             let function = self.api.functions.get(&key).filter(|function| {
                 function.spec.executor == ExecutorType::Newdeploy
                     && self.api.tenants.contains_key(tenant)
+                    && (is_in_use || !function.is_version)
             });
-            let desired = function.map(|it| (it.revision_id(), it.spec.min_scale.max(1)));
-            let replicas = self.api.deployments.get(&key).and_then(|it| it.replicas);
+            let desired = function.map(|it| (self.template_of(&key, it), it.spec.min_scale.max(1)));
             if desired.is_some() != replicas.is_some() {
                 self.set_replicas(&key, desired.as_ref().map(|(_, replicas)| *replicas));
             }
@@ -63,6 +66,14 @@ impl World {
             let replicas = replicas.filter(|_| !revision.is_empty()).unwrap_or(0);
             self.roll(&key, revision, replicas.unsigned_abs() as usize);
         }
+    }
+
+    /// The revision that a function's Deployment is to have.
+    fn template_of(&self, key: &FunctionKey, function: &Function) -> Arc<str> {
+        let record = function.load_record(self.loads.get(key));
+        let serves = self.pods_of(key).iter().any(|pod| pod.is_serving());
+        let fallback = record.as_ref().and_then(|record| record.fallback_for_deployment(serves));
+        fallback.cloned().unwrap_or_else(|| function.revision_id())
     }
 
     /// Old pods go once the new ones serve.

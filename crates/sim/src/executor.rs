@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use model::{FunctionKey, FunctionPod, PodId};
+use model::{FunctionKey, FunctionPod, LoadRecord, PodId};
 use scheduler::{Change, Effect, Event, Now, Outcome, Scheduler};
 use slots::RouterId;
 
@@ -28,6 +28,7 @@ pub struct Leader {
     pub synced_routers: BTreeSet<RouterId>,
     pub disconnected_at: BTreeMap<RouterId, Duration>,
     pub held_pools: BTreeSet<FunctionKey>,
+    pub in_use: BTreeSet<FunctionKey>,
     /// The pool pods that this leader has loaded, and whether it has granted slots on each.
     pub own_pods: BTreeMap<PodId, bool>,
     queued_changes: HashSet<Change>,
@@ -47,6 +48,7 @@ impl World {
             synced_routers: BTreeSet::new(),
             disconnected_at: BTreeMap::new(),
             held_pools: BTreeSet::new(),
+            in_use: BTreeSet::new(),
             own_pods: BTreeMap::new(),
             queued_changes: HashSet::new(),
             timer: None,
@@ -112,6 +114,7 @@ impl World {
         let can_write = !(self.write_failure_rate == 1.0 && self.drops_failed_writes);
         let view = View {
             watch: &self.executor_watch,
+            loads: &self.loads,
             routers: &self.routers,
             nodes: &self.nodes,
             can_write,
@@ -151,6 +154,20 @@ impl World {
                 self.stats.lost_pods.dedup();
             }
             Effect::Record(_, Outcome::Start(result)) => self.stats.last_start = Some(result),
+            Effect::Record(key, Outcome::Load { code, has_loaded }) => {
+                self.check_load(&key, &code, has_loaded);
+                let record = LoadRecord::next(self.loads.get(&key), code, false);
+                self.reconcile_soon(&key.namespace);
+                self.loads.insert(key, record.after(has_loaded));
+            }
+            Effect::InUse(key, is_in_use) => {
+                _ = if is_in_use {
+                    leader.in_use.insert(key.clone())
+                } else {
+                    leader.in_use.remove(&key)
+                };
+                self.reconcile_soon(&key.namespace);
+            }
             Effect::Stage { name: "turn", .. } => self.stats.starts += 1,
             Effect::HoldPool(key, Some(_)) => drop(leader.held_pools.insert(key)),
             Effect::HoldPool(key, None) => drop(leader.held_pools.remove(&key)),

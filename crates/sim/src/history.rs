@@ -63,6 +63,7 @@ const ACTIONS: [Action; 19] = [
         let behaviours = [Behaviour::FailsToLoad, Behaviour::ExitsOnEachCall];
         let behaviour = behaviours.get(world.rng.usize(..6)).copied().unwrap_or(Behaviour::Works);
         let key = any_function(world);
+        let key = key.filter(|key| !world.api.functions[key].is_version);
         key.iter().for_each(|key| world.update_function(key, |it| it.behaviour = behaviour));
     },
     |world| {
@@ -138,6 +139,8 @@ fn set_up(world: &mut World) {
         let tenant =
             Tenant { pool_size: rng.usize(..4), pod_limit, starts_per_second, call_limits };
         world.set_tenant(name, Some(tenant));
+    }
+    for name in TENANTS {
         for number in 0..world.rng.u8(1..4) {
             let function = random_function(world);
             world.create_function(name, &format!("{name}{number}"), function);
@@ -180,6 +183,19 @@ fn random_function(world: &mut World) -> Function {
     spec.retain_pods = if rng.u8(..4) == 0 { rng.u32(1..3) } else { 0 };
     spec.idle_timeout = seconds([0, 2, 10, 120][rng.usize(..4)]);
     spec.call_timeout = Some(seconds(rng.u64(2..9)));
+    spec.target_concurrency = rng.bool().then(|| rng.u32(1..4));
+    function.is_verified = rng.bool();
+    function.is_version = spec.min_scale == 0 && rng.u8(..6) == 0;
+    function.needs_own_pod = is_pooled && rng.u8(..6) == 0;
+    // Provisioned pods give way to nobody, so under a limit they could starve another function.
+    let has_limit = TENANTS
+        .iter()
+        .any(|name| world.api.tenants.get(*name).is_none_or(|it| it.pod_limit.is_some()));
+    if is_pooled && !function.is_version && !has_limit && rng.bool() {
+        let opens = TURMOIL.mul_f64(rng.f64());
+        spec.provisioned_pods = rng.u32(..3);
+        function.window = rng.bool().then(|| (opens..opens + seconds(20), rng.u32(..4)));
+    }
     function
 }
 

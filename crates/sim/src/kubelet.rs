@@ -49,6 +49,12 @@ impl World {
         self.processes.values().filter(|it| it.fetched.contains(key) && it.calls_ever == 0).count()
     }
 
+    /// The pods that run the function and are not ending, whatever their labels say.
+    pub fn loaded_pods(&self, key: &FunctionKey) -> usize {
+        let loaded = self.processes.iter().filter(|(_, it)| it.loaded.contains_key(key));
+        loaded.filter(|(pod, _)| self.api.pods.get(*pod).is_some_and(|it| !it.terminating)).count()
+    }
+
     pub(crate) fn is_reachable(&self, pod: &str) -> bool {
         self.processes.get(pod).is_none_or(|process| self.nodes[process.node].lost_at.is_none())
     }

@@ -1,10 +1,11 @@
 //! The objects that the API server holds, and that each watch keeps a copy of.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, ops::Range, sync::Arc, time::Duration};
 
 use invoker::limiter::TenantLimits;
-use model::{ExecutorType, FunctionKey, FunctionPod, Rate};
-use scheduler::{Code, Deployment, FunctionSpec, Revision, Unresolved};
+use jiff::Timestamp;
+use model::{ExecutorType, FunctionKey, FunctionPod, LoadRecord, Rate};
+use scheduler::{Code, Deployment, FunctionSpec, Revision, Rollout, Unresolved};
 
 use crate::{view::START_TIME_LIMIT, world::seconds};
 
@@ -35,6 +36,16 @@ pub struct Function {
     pub behaviour: Behaviour,
     /// Whether the objects that it refers to are found.
     pub has_references: bool,
+    /// Changed code is loaded without waiting for a call.
+    pub is_verified: bool,
+    /// It has variables, so no warm pod will do.
+    pub needs_own_pod: bool,
+    /// It is a version, which has a Deployment only while it is in use.
+    pub is_version: bool,
+    /// A time since the beginning, and the pods to provision then.
+    pub window: Option<(Range<Duration>, u32)>,
+    /// What the code of each earlier revision does.
+    pub earlier: BTreeMap<Arc<str>, Behaviour>,
 }
 
 impl Function {
@@ -47,12 +58,26 @@ impl Function {
             requests_per_pod,
             concurrency,
             retain_pods: 0,
+            provisioned_pods: 0,
+            provisioned_until: None,
             min_scale: 0,
+            max_scale: 4,
+            target_concurrency: None,
             idle_timeout: seconds(5),
             call_timeout: Some(seconds(60)),
             uses_configs: false,
         };
-        Self { spec, revision: 0, behaviour: Behaviour::Works, has_references: true }
+        Self {
+            spec,
+            revision: 0,
+            behaviour: Behaviour::Works,
+            has_references: true,
+            is_verified: false,
+            needs_own_pod: false,
+            is_version: false,
+            window: None,
+            earlier: BTreeMap::new(),
+        }
     }
 
     pub fn shared() -> Self {
@@ -67,22 +92,49 @@ impl Function {
         function
     }
 
-    /// The function as the scheduler reads it.
-    pub(crate) fn resolve(&self) -> scheduler::Function {
+    /// The function as the scheduler reads it. `last` is what the executor has recorded of it.
+    pub(crate) fn resolve(&self, last: Option<&LoadRecord>, now: Timestamp) -> scheduler::Function {
         let environment = &self.spec.environment;
         let code = Code {
             environment: environment.clone(),
             environment_uid: environment.clone(),
             pool_name: environment.clone(),
             is_shared: **environment == *SHARED,
+            needs_own_pod: self.needs_own_pod,
             time_limit: START_TIME_LIMIT,
         };
-        let revision = Revision { id: self.revision_id(), code: Some(code) };
-        scheduler::Function {
-            spec: Some(self.spec.clone()),
-            revision: self.has_references.then_some(revision).ok_or(Unresolved::Blocked),
-            awaits_build: false,
+        let revision = |id| Revision { id, code: Some(code.clone()) };
+        let rollout = self.load_record(last).map(|record| Rollout {
+            fallback: record.fallback().cloned().map(revision),
+            state: record.state,
+            is_verified: self.is_verified,
+            code: record.code,
+        });
+        let mut spec = self.spec.clone();
+        if let Some((open, pods)) = &self.window {
+            let [opens, closes] = [open.start, open.end].map(|time| Timestamp::UNIX_EPOCH + time);
+            spec.provisioned_until = [opens, closes].into_iter().find(|time| *time > now);
+            if (opens..closes).contains(&now) {
+                spec.provisioned_pods = *pods;
+            }
         }
+        let revision = self.has_references.then(|| revision(self.revision_id()));
+        scheduler::Function {
+            spec: Some(spec),
+            revision: revision.ok_or(Unresolved::Blocked),
+            awaits_build: false,
+            rollout,
+        }
+    }
+
+    /// A revision's ID serves as the digest of its code.
+    pub(crate) fn load_record(&self, last: Option<&LoadRecord>) -> Option<LoadRecord> {
+        (!self.is_version).then(|| LoadRecord::next(last, self.revision_id(), !self.is_verified))
+    }
+
+    pub(crate) fn behaviour_of(&self, revision: &str) -> Option<Behaviour> {
+        let current = (*self.revision_id() == *revision).then_some(self.behaviour);
+        current.or(self.earlier.get(revision).copied())
     }
 
     pub fn revision_id(&self) -> Arc<str> {

@@ -28,7 +28,7 @@ const PACE: Duration = Duration::from_micros(100);
 /// Each tenant has the default limits, and a warm pod for each of its functions.
 struct Cluster {
     pods: HashMap<Arc<str>, Vec<Arc<FunctionPod>>>,
-    function: scheduler::Function,
+    function: Box<scheduler::Function>,
 }
 
 pub struct Fleet {
@@ -68,7 +68,7 @@ impl Fleet {
         let router = RouterId { pod: "router".into(), process: 1 };
         let opening = [RouterEvent::Connected, RouterEvent::Synced];
         Self {
-            cluster: Cluster { pods, function: function.resolve() },
+            cluster: Cluster { pods, function: function.resolve(None, now.wall).into() },
             scheduler: Scheduler::new(1, 1, now.instant),
             events: opening.map(|event| Event::Router(router.clone(), event)).into(),
             slots: functions.iter().map(|key| (key.clone(), LocalSlots::default())).collect(),
@@ -165,7 +165,7 @@ impl Caches for Cluster {
         TenantState::Serving
     }
 
-    fn function(&self, _: &FunctionKey) -> FunctionLookup {
+    fn function(&self, _: &FunctionKey, _: Timestamp) -> FunctionLookup {
         FunctionLookup::Found(self.function.clone())
     }
 
@@ -197,7 +197,7 @@ impl Caches for Cluster {
         None
     }
 
-    fn running_deployments(&self, _: &str) -> Vec<FunctionKey> {
+    fn active_functions(&self, _: &str) -> Vec<FunctionKey> {
         Vec::new()
     }
 

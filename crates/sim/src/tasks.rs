@@ -30,7 +30,10 @@ impl World {
             Task::Claim { revision, .. }
             | Task::Create { revision, .. }
             | Task::Load { revision, .. } => {
-                cached.filter(|it| it.revision_id() == *revision).map(|it| it.behaviour)
+                let record = cached.and_then(|it| it.load_record(self.loads.get(&id.function)));
+                let is_fallback = record.is_some_and(|it| it.fallback() == Some(revision));
+                let known = cached.filter(|it| is_fallback || it.revision_id() == *revision);
+                known.and_then(|it| it.behaviour_of(revision))
             }
             _ => Some(Behaviour::Works),
         };
@@ -196,6 +199,7 @@ pub fn apply_patch(pod: &mut FunctionPod, patch: PodPatch, key: &FunctionKey, re
             pod.hosted.push(HostedFunction { function: key.clone(), revision })
         }
         PodPatch::ClearServed => pod.served = false,
+        PodPatch::SetProvisioned(is_provisioned) => pod.provisioned = is_provisioned,
         PodPatch::Detach => pod.in_pool = false,
         PodPatch::SetOwner => pod.has_owner = true,
         PodPatch::MarkServed | PodPatch::RemoveHosted => {}

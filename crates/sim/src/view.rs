@@ -1,8 +1,9 @@
 //! The executors' cache as the scheduler reads it.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use model::{ExecutorType, FunctionKey, FunctionPod, Rate};
+use jiff::Timestamp;
+use model::{ExecutorType, FunctionKey, FunctionPod, LoadRecord, LoadState, Rate};
 use scheduler::{Caches, Deployment, FunctionLookup, TenantState, quota::Quota};
 
 use crate::{kubelet::Node, router::Router, watch::Watch, world::seconds};
@@ -12,6 +13,7 @@ pub const START_TIME_LIMIT: Duration = seconds(30);
 
 pub struct View<'a> {
     pub watch: &'a Watch,
+    pub loads: &'a BTreeMap<FunctionKey, LoadRecord>,
     pub routers: &'a [Router],
     pub nodes: &'a [Node],
     pub can_write: bool,
@@ -26,7 +28,7 @@ impl Caches for View<'_> {
         }
     }
 
-    fn function(&self, key: &FunctionKey) -> FunctionLookup {
+    fn function(&self, key: &FunctionKey, now: Timestamp) -> FunctionLookup {
         let Some(function) = self.watch.cache.functions.get(key) else {
             return if self.watch.is_down {
                 FunctionLookup::Unknown
@@ -34,7 +36,7 @@ impl Caches for View<'_> {
                 FunctionLookup::Absent
             };
         };
-        FunctionLookup::Found(function.resolve())
+        FunctionLookup::Found(function.resolve(self.loads.get(key), now).into())
     }
 
     fn pods(&self, tenant: &str) -> Vec<Arc<FunctionPod>> {
@@ -66,11 +68,17 @@ impl Caches for View<'_> {
         self.watch.cache.deployments.get(key).cloned()
     }
 
-    fn running_deployments(&self, tenant: &str) -> Vec<FunctionKey> {
+    fn active_functions(&self, tenant: &str) -> Vec<FunctionKey> {
         let deployments = self.watch.cache.deployments.iter();
         let running =
             deployments.filter(|(key, it)| *key.namespace == *tenant && it.replicas != Some(0));
-        running.map(|(key, _)| key.clone()).collect()
+        let wanted = self.watch.cache.functions.iter().filter(|(key, it)| {
+            let record = it.load_record(self.loads.get(key));
+            let is_pending = record.is_some_and(|record| record.state == LoadState::Pending);
+            *key.namespace == *tenant
+                && (is_pending || it.spec.provisioned_pods > 0 || it.window.is_some())
+        });
+        running.map(|(key, _)| key).chain(wanted.map(|(key, _)| key)).cloned().collect()
     }
 
     fn pod_limit(&self, tenant: &str) -> Option<u32> {

@@ -9,7 +9,7 @@ use std::{
 };
 
 use jiff::Timestamp;
-use model::{Fault, PodId};
+use model::{Fault, FunctionKey, LoadRecord, PodId};
 
 use crate::{
     calls::{Call, EndedCall},
@@ -68,6 +68,8 @@ pub struct World {
     /// The executors' cache. It outlives a leader, as a standby's does.
     pub(crate) executor_watch: Watch,
     pub(crate) leader: Option<Leader>,
+    /// The conditions `LoadRecorded`.
+    pub(crate) loads: BTreeMap<FunctionKey, LoadRecord>,
     pub(crate) routers: Vec<Router>,
     pub(crate) calls: BTreeMap<u64, Call>,
     /// Tenants that the controllers are about to reconcile.
@@ -94,6 +96,7 @@ impl World {
             processes: BTreeMap::new(),
             executor_watch: Watch::default(),
             leader: None,
+            loads: BTreeMap::new(),
             routers: Vec::new(),
             calls: BTreeMap::new(),
             dirty_tenants: BTreeSet::new(),

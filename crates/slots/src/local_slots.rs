@@ -165,6 +165,10 @@ impl LocalSlots {
         self.pods.contains_key(id) || self.deployment_pods.contains_key(id)
     }
 
+    pub fn holds_any(&self) -> bool {
+        !self.pods.is_empty() || !self.deployment_pods.is_empty()
+    }
+
     /// Whether a call to this pod takes a slot.
     pub fn has_slots_on(&self, id: &str) -> bool {
         self.pods.contains_key(id)

@@ -2,9 +2,13 @@
 //!
 //! ```text
 //! TimeTriggerSpec, metadata --> TimerSpec --> Cron::next --> the time of each tick
+//! ProvisionedConcurrency --> Provisioning --> the pods to keep now, and until when
 //! ```
+//!
+//! The windows of `provisionedConcurrency` are here too, because they open on a cron schedule.
 
 mod cron;
+mod provisioning;
 
 use fission_api::{Invalid, TimeTriggerSpec, conditions::reasons};
 use http::{Method, uri::PathAndQuery};
@@ -12,6 +16,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use model::Fault;
 
 pub use cron::Cron;
+pub use provisioning::Provisioning;
 
 const DELIVERY: &str = "fissile.io/delivery";
 

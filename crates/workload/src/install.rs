@@ -60,7 +60,8 @@ impl Install {
         }
     }
 
-    pub(crate) fn owns(&self, metadata: &ObjectMeta) -> bool {
+    /// Whether this install created the object.
+    pub fn owns(&self, metadata: &ObjectMeta) -> bool {
         metadata
             .annotations
             .as_ref()
@@ -76,7 +77,7 @@ pub fn digest(value: &impl Serialize) -> String {
     hex
 }
 
-pub(crate) fn sha256_hex(bytes: &[u8]) -> String {
+pub fn sha256_hex(bytes: &[u8]) -> String {
     fetcher_api::hex(ring::digest::digest(&ring::digest::SHA256, bytes))
 }
 

@@ -29,6 +29,19 @@ pub const USED_AT: &str = "fissile.io/used-at";
 /// Annotation that a tenant sets on an Environment: how long its pool may be unused before it
 /// sleeps.
 pub const SLEEP_AFTER: &str = "fissile.io/sleep-after";
+/// Annotation that a tenant sets on a Function: `always` or `never` load changed code before a call.
+pub const VERIFY: &str = "fissile.io/verify";
+/// Annotation that a tenant sets on a Function: the calls in flight that each replica should have.
+pub const TARGET_CONCURRENCY: &str = "fissile.io/target-concurrency";
+/// Annotation that a tenant sets on a Function: each new value asks for a version. The version gets
+/// the same annotation.
+pub const PUBLISH: &str = "fissile.io/publish";
+/// Annotation that a tenant sets on a CanaryConfig: the fewest calls on which a step is judged.
+pub const MIN_CALLS: &str = "fissile.io/min-calls";
+/// Annotation: the digest of a FunctionVersion's code, as in a `LoadRecord`.
+pub const CODE: &str = "fissile.io/code";
+/// Annotation: `true` on a FunctionVersion whose code has failed to load.
+pub const LOAD_FAILED: &str = "fissile.io/load-failed";
 /// Annotation: lets the cluster autoscaler evict a pod that has an `emptyDir` and no ReplicaSet.
 pub const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
 /// Annotation: the container that runs the function.

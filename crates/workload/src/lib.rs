@@ -18,6 +18,7 @@
 //! - [`Accounts`] reconciles each tenant's service account and role bindings.
 
 mod accounts;
+mod annotations;
 mod inherited;
 mod install;
 pub mod keys;
@@ -29,11 +30,13 @@ mod pod_status;
 pub mod safety;
 pub mod settings;
 pub mod template;
+pub mod variables;
 
 pub use accounts::{Accounts, BUILDER_ACCOUNT, FETCHER_ACCOUNT, RoleGrant};
+pub use annotations::{FunctionAnnotations, Verify, annotation, positive_annotation};
 pub use inherited::Inherited;
-pub use install::{Install, digest, object_name};
+pub use install::{Install, digest, object_name, sha256_hex};
 pub use objects::{ApplyError, Kind, Objects, OwnedObject, delete_by_uid};
-pub use package::PackageSummary;
+pub use package::{PackageSummary, content_digest};
 pub use pod::watch_function_pods;
-pub use pod_status::{pod_creation_fault, pod_problem, unschedulable};
+pub use pod_status::{has_ended, pod_creation_fault, pod_problem, unschedulable};

@@ -3,8 +3,10 @@
 use std::sync::Arc;
 
 use fetcher_api::InlineArchive;
-use fission_api::{Archive, Content, Package, PackageSpec, conditions::reasons};
+use fission_api::{Archive, Content, Package, PackageSpec, conditions::reasons, labels};
 use runtime::{Fault, Stored};
+
+use crate::install::sha256_hex;
 
 /// What is kept of a Package's spec. Its size is bounded, however large the code is.
 #[derive(Debug, PartialEq)]
@@ -17,11 +19,14 @@ pub struct PackageSummary {
 }
 
 impl PackageSummary {
-    /// Keeps the deployment archive, if it can be sent with a load.
+    /// Keeps the deployment archive, if it can be sent with a load. That of a version is not kept,
+    /// since most versions never run again.
     pub fn stored(package: Package) -> Stored<Self> {
-        Stored::of(package, |spec, namespace, _| {
+        Stored::of(package, |spec, namespace, metadata| {
             let summary = Self::of(&spec, namespace)?;
-            let archive = match spec.deployment.content() {
+            let is_copy =
+                metadata.labels.iter().any(|all| all.contains_key(labels::FUNCTION_VERSION));
+            let archive = match spec.deployment.content().filter(|_| !is_copy) {
                 Some(Content::Literal(bytes)) => InlineArchive::literal(bytes),
                 Some(Content::Url(url)) => InlineArchive::url(url, &spec.deployment.checksum.sum),
                 Some(Content::Oci(_)) | None => None,
@@ -43,12 +48,26 @@ impl PackageSummary {
     }
 }
 
+/// A version's `packageDigest`: that of the content if it is known, and otherwise that of its address.
+pub fn content_digest(archive: &Archive) -> Option<String> {
+    let hex = match archive.content()? {
+        Content::Literal(bytes) => sha256_hex(bytes),
+        Content::Url(url) if archive.checksum.sum.is_empty() => sha256_hex(url.as_bytes()),
+        Content::Url(_) => archive.checksum.sum.clone(),
+        Content::Oci(oci) => [&oci.digest, &oci.image]
+            .into_iter()
+            .find_map(|text| Some(text.split_once("sha256:")?.1.to_owned()))
+            .unwrap_or_else(|| sha256_hex(oci.image.as_bytes())),
+    };
+    Some(format!("sha256:{}", hex.to_ascii_lowercase()))
+}
+
 /// Validates an archive without fetching it.
 fn check_archive(field: &str, archive: &Archive) -> Result<(), Fault> {
     let expected = &archive.checksum.sum;
     match archive.content() {
         Some(Content::Literal(bytes)) if !expected.is_empty() => {
-            let actual = crate::install::sha256_hex(bytes);
+            let actual = sha256_hex(bytes);
             if actual.eq_ignore_ascii_case(expected) {
                 return Ok(());
             }

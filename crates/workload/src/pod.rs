@@ -93,6 +93,7 @@ fn function_pod(pod: &Pod, placement: &Placement) -> FunctionPod {
         restarts: main.map_or(0, |status| status.restart_count),
         loaded_at_restart: annotation(keys::LOADED_AT_RESTART).parse().ok(),
         served: label(labels::SERVED) == "true",
+        provisioned: label(labels::PROVISIONED) == "true",
         problem: pod_problem(pod)
             .or_else(|| pod_status::unschedulable(pod))
             .filter(|_| !is_deleted),

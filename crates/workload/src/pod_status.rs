@@ -11,7 +11,7 @@ pub(crate) fn condition<'a>(pod: &'a Pod, type_: &str, status: &str) -> Option<&
 }
 
 /// Whether the pod's containers will never run again, even if the pod has not been deleted.
-pub(crate) fn has_ended(pod: &Pod) -> bool {
+pub fn has_ended(pod: &Pod) -> bool {
     let phase = pod.status.as_ref().and_then(|status| status.phase.as_deref());
     matches!(phase, Some("Failed" | "Succeeded"))
 }

@@ -23,6 +23,11 @@ fn forbid(asked: bool, at: &str, field: &str) -> Result<(), Invalid> {
     if asked { Err(Invalid::new(format_args!("{at}.{field}"), "is not allowed")) } else { Ok(()) }
 }
 
+/// Whether an object's name can be the value of a label.
+pub fn fits_label(name: &str) -> bool {
+    name.len() <= MAX_LABEL_VALUE_BYTES
+}
+
 /// Validates an Environment before pods are created from it.
 pub fn admit_environment(
     namespace: &str,
@@ -39,7 +44,7 @@ pub fn admit_environment(
 /// Validates a Function before pods are created for it.
 pub fn admit_function(namespace: &str, name: &str, spec: &FunctionSpec) -> Result<(), Invalid> {
     spec.validate(namespace)?;
-    if name.len() > MAX_LABEL_VALUE_BYTES {
+    if !fits_label(name) {
         return Err(Invalid::new("metadata.name", "must be at most 63 characters"));
     }
     spec.podspec.iter().try_for_each(|pod| check_pod("spec.podspec", pod))

@@ -6,18 +6,17 @@ use fission_api::{EnvironmentSpec, FunctionSpec, Invalid};
 use k8s_openapi::{
     DeepMerge,
     api::core::v1::{
-        Capabilities, ConfigMapEnvSource, ConfigMapProjection, Container, ContainerPort,
-        DownwardAPIVolumeFile, DownwardAPIVolumeSource, EmptyDirVolumeSource, EnvFromSource,
-        EnvVar, EnvVarSource, HTTPGetAction, KeyToPath, Lifecycle, LifecycleHandler,
-        LocalObjectReference, ObjectFieldSelector, PodSpec, Probe, ProjectedVolumeSource,
-        ResourceRequirements, SeccompProfile, SecretEnvSource, SecurityContext,
+        Capabilities, ConfigMapProjection, Container, ContainerPort, DownwardAPIVolumeFile,
+        DownwardAPIVolumeSource, EmptyDirVolumeSource, EnvVar, EnvVarSource, HTTPGetAction,
+        KeyToPath, Lifecycle, LifecycleHandler, LocalObjectReference, ObjectFieldSelector, PodSpec,
+        Probe, ProjectedVolumeSource, ResourceRequirements, SeccompProfile, SecurityContext,
         ServiceAccountTokenProjection, SleepAction, TCPSocketAction, Volume, VolumeMount,
         VolumeProjection,
     },
     apimachinery::pkg::util::intstr::IntOrString,
 };
 
-use crate::{FETCHER_ACCOUNT, overlay};
+use crate::{FETCHER_ACCOUNT, overlay, variables};
 
 pub const FETCHER: &str = "fetcher";
 pub const TOKEN_VOLUME: &str = "fissile-token";
@@ -214,6 +213,7 @@ impl Templates {
                 hook.http_get = None;
             }
         }
+        function.inspect(|function| variables::add(&mut pod, function));
         pod
     }
 
@@ -255,18 +255,8 @@ impl Templates {
             ..Default::default()
         };
         main.lifecycle.get_or_insert_default().pre_stop.get_or_insert(sleep);
-        let config_maps = function.configmaps.iter().map(|reference| EnvFromSource {
-            config_map_ref: Some(ConfigMapEnvSource {
-                name: reference.name.clone(),
-                optional: None,
-            }),
-            ..EnvFromSource::default()
-        });
-        let secrets = function.secrets.iter().map(|reference| EnvFromSource {
-            secret_ref: Some(SecretEnvSource { name: reference.name.clone(), optional: None }),
-            ..EnvFromSource::default()
-        });
-        main.env_from.get_or_insert_default().extend(config_maps.chain(secrets));
+        variables::add_container_configs(&mut pod, function);
+        variables::add(&mut pod, function);
         Ok(pod)
     }
 }

@@ -93,6 +93,6 @@ pub async fn read_json(response: Response<Body>) -> anyhow::Result<Value> {
 /// Makes a name one segment of a path.
 pub fn segment(name: &str) -> String {
     const KEPT: &percent_encoding::AsciiSet =
-        &percent_encoding::NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
+        &percent_encoding::NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b':');
     percent_encoding::utf8_percent_encode(name, KEPT).to_string()
 }

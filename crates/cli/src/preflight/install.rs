@@ -10,7 +10,7 @@ use crate::cluster::{Cluster, list, status_of, with_timeout};
 const MIN_KUBERNETES_MINOR: u32 = 32;
 const GENERAL_NOTES: [&str; 5] = [
     "A tenant may queue 100,000 asynchronous calls of 256 MiB in all, unless you set tenantDefaults.queuedEvents and queuedEventBytes.",
-    "Fission 1.27's CRDs drop a Function's spec.invocation and an HTTPTrigger's spec.invocationMode. To use those fields, apply Fissile's CRDs.",
+    "New code is loaded at once, and then kept as a FunctionVersion. That needs the CRDs of FunctionVersion and FunctionAlias, which the chart adds unless installCRDs is false.",
     "A pool that is unused for 30 minutes goes to zero, unless you set tenantDefaults.sleepAfter=off.",
     "Each tenant gets default limits, and a NetworkPolicy that lets only Fissile reach its function pods.",
     "A tenant may start 20 pods a second, after a burst of 100, unless you set tenantDefaults.startsPerSecond.",
@@ -37,6 +37,7 @@ pub(super) async fn notes(cluster: &Cluster) -> anyhow::Result<Vec<String>> {
         }
         Err(error) => return Err(error),
     }
+    notes.extend(super::crds::notes(cluster).await?);
     notes.extend(GENERAL_NOTES.map(str::to_owned));
     Ok(notes)
 }

@@ -1,16 +1,14 @@
 //! `preflight`: reports how a cluster's Fission resources would behave under Fissile. Read-only.
 
+mod crds;
 mod install;
 mod regexes;
 mod resources;
 
 use std::collections::BTreeMap;
 
-use fission_api::{GROUP, HttpTriggerSpec, Object, Spec, VERSION};
-use kube::{
-    Api, ResourceExt,
-    api::{ApiResource, DynamicObject, GroupVersionKind},
-};
+use fission_api::{HttpTriggerSpec, Object, Spec};
+use kube::{Api, ResourceExt};
 use serde::Serialize;
 
 use self::{regexes::RegexTriggers, resources::Preflight};
@@ -19,8 +17,6 @@ use crate::{
     cluster::{Cluster, status_of, visit},
     output::{self, Format, Table},
 };
-
-const UNSUPPORTED_KINDS: [&str; 1] = ["CanaryConfig"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -89,20 +85,6 @@ impl Report {
         Ok(())
     }
 
-    async fn read_unsupported(
-        &mut self,
-        cluster: &Cluster,
-        kind: &'static str,
-    ) -> anyhow::Result<()> {
-        let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(GROUP, VERSION, kind));
-        let api: Api<DynamicObject> = match cluster.named_namespace() {
-            Some(namespace) => Api::namespaced_with(cluster.client.clone(), namespace, &resource),
-            None => Api::all_with(cluster.client.clone(), &resource),
-        };
-        let stops = || Some((Verdict::Stops, "Fissile does not run this kind".to_owned()));
-        if_installed(visit(&api, "", |object| self.add(kind, &object, stops())).await)
-    }
-
     fn print(&self) -> std::io::Result<()> {
         let counts = self.namespaces.iter().map(|(name, Counts { works, differs, stops })| {
             [name.clone(), works.to_string(), differs.to_string(), stops.to_string()]
@@ -149,9 +131,9 @@ pub async fn run(cluster: &Cluster, format: Format) -> anyhow::Result<Outcome> {
     report.read::<fission_api::TimeTriggerSpec>(cluster).await?;
     report.read::<fission_api::MessageQueueTriggerSpec>(cluster).await?;
     report.read::<fission_api::WatchTriggerSpec>(cluster).await?;
-    for kind in UNSUPPORTED_KINDS {
-        report.read_unsupported(cluster, kind).await?;
-    }
+    report.read::<fission_api::CanarySpec>(cluster).await?;
+    report.read::<fission_api::VersionSpec>(cluster).await?;
+    report.read::<fission_api::AliasSpec>(cluster).await?;
     report.items.sort();
     report.notes = install::notes(cluster).await?;
     match format {

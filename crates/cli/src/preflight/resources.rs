@@ -2,12 +2,16 @@
 
 use connector_api::{BrokerType, TriggerKind, normalize_key};
 use fission_api::{
-    EnvironmentSpec, FunctionSpec, HttpTriggerSpec, MessageQueueTriggerSpec, Object, PackageSpec,
-    Spec, TimeTriggerSpec, WatchTriggerSpec, describe_ignored,
+    AliasSpec, CanarySpec, EnvironmentSpec, FunctionSpec, HttpTriggerSpec, Invalid,
+    MessageQueueTriggerSpec, Object, PackageSpec, Spec, TimeTriggerSpec, VersionSpec,
+    WatchTriggerSpec, describe_ignored,
 };
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::ResourceExt;
 use route_table::Rule;
-use workload::{PackageSummary, safety};
+use time_trigger::Provisioning;
+use workload::{FunctionAnnotations, PackageSummary, keys, positive_annotation, safety};
 
 use super::Verdict;
 use crate::archives::stored_in;
@@ -15,12 +19,17 @@ use crate::archives::stored_in;
 pub(super) trait Preflight: Spec {
     /// Fails if the resource would not run. Otherwise returns the differences in behaviour.
     fn check(&self, namespace: &str, name: &str) -> anyhow::Result<Vec<String>>;
+
+    fn check_annotations(_: &ObjectMeta) -> Result<(), Invalid> {
+        Ok(())
+    }
 }
 
 pub(super) fn evaluate<S: Preflight>(object: &Object<S>) -> Option<(Verdict, String)> {
     let (namespace, name) = (object.namespace().unwrap_or_default(), object.name_any());
     let spec = object.spec.as_ref().map_err(|invalid| invalid.clone().into());
-    match spec.and_then(|spec| spec.check(&namespace, &name)) {
+    let annotations = S::check_annotations(&object.metadata).map_err(anyhow::Error::from);
+    match annotations.and(spec).and_then(|spec| spec.check(&namespace, &name)) {
         Err(error) => Some((Verdict::Stops, error.to_string())),
         Ok(mut differences) => {
             differences.extend(describe_ignored(&[], &object.unknown_fields));
@@ -62,9 +71,41 @@ impl Preflight for PackageSpec {
 impl Preflight for FunctionSpec {
     fn check(&self, namespace: &str, name: &str) -> anyhow::Result<Vec<String>> {
         safety::admit_function(namespace, name, self)?;
+        let provisioned = self.provisioned_concurrency.as_deref();
+        provisioned.map(|it| Provisioning::of(it, Timestamp::now())).transpose()?;
         let mut differences = applicable([(self.once_only, "its pod is deleted after each call")]);
         differences.extend(describe_ignored(&self.ignored_fields(), &[]));
         Ok(differences)
+    }
+
+    fn check_annotations(metadata: &ObjectMeta) -> Result<(), Invalid> {
+        FunctionAnnotations::of(metadata).map(drop)
+    }
+}
+
+impl Preflight for VersionSpec {
+    fn check(&self, namespace: &str, name: &str) -> anyhow::Result<Vec<String>> {
+        self.validate(name)?;
+        safety::admit_function(namespace, &self.function_name, &self.snapshot)?;
+        Ok(Vec::new())
+    }
+}
+
+impl Preflight for AliasSpec {
+    fn check(&self, _: &str, name: &str) -> anyhow::Result<Vec<String>> {
+        self.validate(name)?;
+        Ok(Vec::new())
+    }
+}
+
+impl Preflight for CanarySpec {
+    fn check(&self, _: &str, _: &str) -> anyhow::Result<Vec<String>> {
+        self.validate()?;
+        Ok(vec!["unless it has ended, it needs no Prometheus, and judges each step, the last one too, on a least number of calls".to_owned()])
+    }
+
+    fn check_annotations(metadata: &ObjectMeta) -> Result<(), Invalid> {
+        positive_annotation(metadata, keys::MIN_CALLS).map(drop)
     }
 }
 

@@ -3,14 +3,14 @@
 use fission_api::labels;
 use fission_api::{
     BuildStatus, ExecutorType, FunctionSpec, Status,
-    conditions::{ON_TIME, POD_REPLACED, READY, ROLLED_OUT, SCALABLE, reasons},
+    conditions::{ON_TIME, POD_REPLACED, READY, SCALABLE, reasons},
 };
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::ResourceExt;
 use runtime::FISSION_READY;
 use serde::Serialize;
 
-use super::{brokers, facts::Facts, fixes};
+use super::{brokers, facts::Facts, fixes, releases};
 use crate::cluster::is_ready;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -80,6 +80,7 @@ pub fn follow(facts: &Facts) -> Vec<Link> {
             )
         }));
         verdicts.extend(extra_rows(facts));
+        verdicts.extend(releases::links(facts));
     }
     // These come last, since a function that cannot start also holds up its connector.
     verdicts.extend(facts.topic_readers.iter().flat_map(brokers::links));
@@ -106,9 +107,6 @@ fn extra_rows(facts: &Facts) -> impl Iterator<Item = (&'static str, Verdict)> {
     conditions.filter_map(move |Condition { type_, status, reason, message, .. }| {
         Some(match (&**type_, status == "True") {
             (POD_REPLACED, true) => ("last lost pod", Verdict::Ok(format!("{reason}: {message}"))),
-            (ROLLED_OUT, false) if reason == "Progressing" => {
-                ("rollout", Verdict::Ok(message.clone()))
-            }
             (SCALABLE, false) if asked_to_scale => ("autoscaler", broken(reason, message)),
             (SCALABLE, false) => ("autoscaler", Verdict::Ok(message.clone())),
             _ => return None,

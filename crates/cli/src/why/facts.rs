@@ -4,8 +4,8 @@ use std::fmt::Debug;
 
 use anyhow::{Context, ensure};
 use fission_api::{
-    Environment, Function, HttpTrigger, MessageQueueTrigger, Package, Reference, TimeTrigger,
-    WatchTrigger, labels,
+    CanaryConfig, ConfigKind, Environment, Function, FunctionAlias, FunctionSpec, HttpTrigger,
+    MessageQueueTrigger, Package, TimeTrigger, WatchTrigger, labels, sequence_in,
 };
 use k8s_openapi::{
     NamespaceResourceScope,
@@ -14,7 +14,7 @@ use k8s_openapi::{
 use kube::{Api, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 
-use crate::cluster::{Cluster, list, status_of, with_timeout};
+use crate::cluster::{Cluster, is_name, list, status_of, with_timeout};
 
 #[derive(Default)]
 pub struct Facts {
@@ -32,6 +32,9 @@ pub struct Facts {
     pub senders: Vec<String>,
     /// The Functions that its own `onSuccess` or `onFailure` names, and that do not exist.
     pub missing_destinations: Vec<String>,
+    pub aliases: Vec<FunctionAlias>,
+    /// The canaries that move calls to or from the function, or between its versions.
+    pub canaries: Vec<CanaryConfig>,
     pub package: Option<Package>,
     pub environment: Option<Environment>,
     /// The kind and name of each Secret and ConfigMap that is known to be missing.
@@ -44,12 +47,6 @@ fn if_allowed<T>(read: anyhow::Result<T>) -> anyhow::Result<Option<T>> {
         Err(error) if status_of(&error) == Some(403) => Ok(None),
         other => other.map(Some),
     }
-}
-
-/// Tenants write the names in references, and those names go into request paths.
-fn is_name(text: &str) -> bool {
-    text.starts_with(|c: char| c.is_ascii_alphanumeric())
-        && text.chars().all(|c| c.is_ascii_alphanumeric() || "-.".contains(c))
 }
 
 trait Kind:
@@ -66,14 +63,18 @@ trait Kind:
     /// Reads only metadata, never values.
     async fn missing(
         cluster: &Cluster,
-        among: &[Reference],
+        spec: &FunctionSpec,
+        kind: ConfigKind,
     ) -> anyhow::Result<Vec<(String, String)>> {
         let mut missing = Vec::new();
-        for Reference { name, .. } in among.iter().filter(|one| is_name(&one.name)) {
+        let files = if kind == ConfigKind::Secret { &spec.secrets } else { &spec.configmaps };
+        let variables = spec.variable_sources().filter(|it| it.kind == kind && !it.is_optional);
+        let names = files.iter().map(|it| &*it.name).chain(variables.map(|it| it.name));
+        for name in names.filter(|name| is_name(name)) {
             if let Some(None) =
                 if_allowed(with_timeout(Self::api(cluster).get_metadata_opt(name)).await)?
             {
-                missing.push((Self::kind(&()).into_owned(), name.clone()));
+                missing.push((Self::kind(&()).into_owned(), name.to_owned()));
             }
         }
         Ok(missing)
@@ -98,8 +99,7 @@ async fn list_if_any<K: Kind>(cluster: &Cluster) -> anyhow::Result<Vec<K>> {
 
 fn destinations(function: &Function) -> impl Iterator<Item = &str> {
     let config = function.spec.iter().flat_map(|spec| &spec.invocation);
-    let destinations = config.flat_map(|config| config.on_success.iter().chain(&config.on_failure));
-    destinations.filter_map(|destination| Some(&*destination.function.as_ref()?.name))
+    config.flat_map(|config| config.destination_functions()).map(|reference| &*reference.name)
 }
 
 impl Facts {
@@ -116,6 +116,8 @@ impl Facts {
             timers: list_if_any(cluster).await?,
             topic_readers: list_if_any(cluster).await?,
             watches: list_if_any(cluster).await?,
+            aliases: list_if_any(cluster).await?,
+            canaries: list_if_any(cluster).await?,
             pods: if_allowed(
                 list(&Pod::api(cluster), &format!("{}={name}", labels::FUNCTION_NAME)).await,
             )?,
@@ -136,6 +138,11 @@ impl Facts {
         facts
             .watches
             .retain(|one| one.spec.as_ref().is_ok_and(|it| targets_function(&it.function_ref)));
+        facts.aliases.retain(|one| one.spec.as_ref().is_ok_and(|it| it.function_name == name));
+        let is_own = |other: &str| other == name || sequence_in(other, name).is_some();
+        facts.canaries.retain(|one| {
+            one.spec.as_ref().is_ok_and(|it| is_own(&it.new_function) || is_own(&it.old_function))
+        });
         let functions: Vec<Function> = list_if_any(cluster).await?;
         let senders = functions.iter().filter(|one| destinations(one).any(|it| it == name));
         facts.senders = senders.map(ResourceExt::name_any).collect();
@@ -152,8 +159,8 @@ impl Facts {
         if let Some(Ok(spec)) = facts.function.as_ref().map(|function| &function.spec) {
             facts.package = Package::find(cluster, spec.package_name()).await?;
             facts.environment = Environment::find(cluster, &spec.environment.name).await?;
-            facts.missing = Secret::missing(cluster, &spec.secrets).await?;
-            facts.missing.extend(ConfigMap::missing(cluster, &spec.configmaps).await?);
+            facts.missing = Secret::missing(cluster, spec, ConfigKind::Secret).await?;
+            facts.missing.extend(ConfigMap::missing(cluster, spec, ConfigKind::ConfigMap).await?);
         }
         Ok(facts)
     }

@@ -73,6 +73,15 @@ pub fn of(link: &str, reason: &str, facts: &Facts) -> String {
                 .to_owned()
         }
         "HostNotAllowed" => format!("use a host of this tenant's, or {operator} assign it one"),
+        "FunctionNotFound" if link == "weights" => "create it again, or take it out of the trigger's functionweights".to_owned(),
+        "FunctionCannotLoad" => format!("mend that function, or roll it back: kubectl fissile why -n {tenant} FUNCTION"),
+        "FunctionNotFound" if facts.function.is_some() && link == "trigger" => format!("name an alias or a version that exists: kubectl fissile versions -n {tenant} {name}"),
+        "VersionNotFound" | "DigestUnmatched" => format!("point the alias to a version that exists: kubectl fissile versions -n {tenant} {name}"),
+        "PublishFailed" => format!("correct what the detail names. Versions count against the limit `storedBytes`, and a lower spec.versioning.retain frees room. Otherwise {operator} look at the executor's log."),
+        "ProvisionedClamped" => format!("lower the target, delete functions or shrink pools, or {operator} raise the limit `pods`"),
+        "ProvisionedDisabled" => "remove spec.provisionedConcurrency; a Deployment has MinScale for this".to_owned(),
+        "TriggerNotFound" | "TriggerNotWeighted" => "correct the CanaryConfig's spec, or the trigger or alias that it names".to_owned(),
+        "CanaryConflict" => "wait until the other canary has ended, or delete it".to_owned(),
         "FunctionNotFound" => {
             format!("create it, or check the name: kubectl get functions -n {tenant}")
         }
@@ -106,9 +115,7 @@ pub fn of(link: &str, reason: &str, facts: &Facts) -> String {
         "QuotaExceeded" => {
             format!("free some room, or raise the quota: kubectl describe quota -n {tenant}")
         }
-        "LoadFailed" => {
-            "mend the code or its entry point. The runtime refused to load it.".to_owned()
-        }
+        "LoadFailed" => "mend the code or its entry point, or roll back. The runtime refused to load it.".to_owned(),
         "MissingCpuRequest" => format!("set spec.resources.requests.cpu in Function {name}"),
         "TicksSkipped" => "make the timers' functions faster, or spread their schedules".to_owned(),
         "Unschedulable" => format!("lower the pod's requests, or {operator} add a node that fits"),

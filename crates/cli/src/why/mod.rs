@@ -4,6 +4,7 @@ mod brokers;
 mod chain;
 mod facts;
 mod fixes;
+mod releases;
 mod url;
 
 use anyhow::Context;
@@ -35,7 +36,8 @@ pub async fn run(cluster: &Cluster, args: WhyArgs, format: Format) -> anyhow::Re
         return url::run(cluster, url, &args.method, format).await;
     }
     let name = args.function.context("name a Function")?;
-    let links = chain::follow(&Facts::gather(cluster, &name).await?);
+    let name = model::split_qualifier(&name).0;
+    let links = chain::follow(&Facts::gather(cluster, name).await?);
     let broken = links.iter().find(|link| link.state == State::Broken);
     if format == Format::Json {
         let namespace = cluster.namespace();
@@ -54,8 +56,7 @@ pub async fn run(cluster: &Cluster, args: WhyArgs, format: Format) -> anyhow::Re
                 printable(&link.fix)
             ),
             None => format!(
-                "\nNo link is broken. Code that does not load shows here after a call. A 429 names its \
-                 cause in the body.\nFor errors in the code: kubectl logs -n {} -l functionName={name}",
+                "\nNo link is broken. A 429 names its cause in the body.\\nFor errors in the code: kubectl logs -n {} -l functionName={name}",
                 cluster.namespace()
             ),
         })?;

@@ -50,6 +50,7 @@ mod faults {
     mod api_server;
     mod brokers;
     mod builds;
+    mod canaries;
     mod crowd;
     mod deployments;
     mod eventing;
@@ -85,6 +86,18 @@ mod functions {
 
 mod nodes;
 mod released;
+
+/// These too share the default install.
+mod releases {
+    mod admission;
+    mod canaries;
+    mod deploys;
+    mod provisioned;
+    mod rollback;
+    mod scaling;
+    mod variables;
+    mod versions;
+}
 
 /// These need other Helm values.
 mod settings {

@@ -102,7 +102,7 @@ impl Triggers {
         let subscription = manager.subscribe("event-triggers", controller.clone());
         controller.resync.get_or_init(|| Arc::new(subscription.resyncer()));
         self.caches.iter().for_each(|(_, cache)| subscription.depend_on(cache));
-        subscription.depend_on(&self.tenants.functions);
+        self.tenants.add_functions_to(&subscription);
         tokio::join!(
             self.tenants.configs.follow_suspensions(manager, &subscription),
             self.discard_leftovers(client)
@@ -207,8 +207,7 @@ impl Controller {
     }
 
     fn missing_function(&self, tenant: &Tenant, definition: &Definition) -> Option<Fault> {
-        let is_missing =
-            |name: &&String| self.shared.tenants.functions.get(&tenant.name, name).is_none();
+        let is_missing = |name: &&String| !self.shared.tenants.has_function(tenant, name);
         definition
             .functions
             .iter()
@@ -228,7 +227,7 @@ impl NamespaceSubscriber for Controller {
         // `lead` sets it right after it has subscribed.
         let resync = self.resync.wait();
         let (tenant, shared, mut listed) = (tenant_of(scope), &self.shared, Vec::new());
-        shared.tenants.functions.open(scope, &tenant.name).await?;
+        shared.tenants.open(scope).await?;
         for (kind, cache) in &shared.caches {
             cache.open(scope, &tenant.name).await?;
             listed.push((*kind, cache.list(&tenant.name)));

@@ -5,4 +5,5 @@ pub mod connectors;
 pub mod network_policy;
 pub mod tenant_ready;
 pub mod usage;
+pub mod versions;
 pub mod workloads;

@@ -71,9 +71,13 @@ impl TaskRunner {
     /// since, in which case the scheduler is about to get that change.
     fn resolve(&self, function: &FunctionKey, id: &str) -> Result<Revision, StartError> {
         let Context { caches, configs, .. } = &*self.cx;
-        let revision =
-            caches.function(function).and_then(|it| Revision::of(caches, &it, configs).ok());
-        revision.filter(|revision| *revision.id == *id).ok_or_else(outdated)
+        let function = caches.function(function).ok_or_else(outdated)?;
+        let from = |source: &Arc<_>| {
+            Revision::from_source(caches, &function, source, configs)
+                .ok()
+                .filter(|it| *it.id == *id)
+        };
+        from(&function).or_else(|| from(&self.cx.fallback(&function)?)).ok_or_else(outdated)
     }
 }
 

@@ -121,6 +121,9 @@ fn metadata_of(cx: &Context, function: &FunctionKey, pod: &FunctionPod, patch: &
     match patch {
         PodPatch::MarkServed => served,
         PodPatch::ClearServed => json!({ "labels": { labels::SERVED: null } }),
+        PodPatch::SetProvisioned(is_set) => {
+            json!({ "labels": { labels::PROVISIONED: is_set.then_some("true") } })
+        }
         PodPatch::AddHosted(revision) => {
             served["annotations"][hosted] = json!(format!("{}/{revision}", function.name));
             served

@@ -146,6 +146,13 @@ impl EventLoop {
                 let no_room = || Fault::new(reasons::POD_LIMIT_REACHED, "there is no room");
                 let (attempt, result) = match outcome {
                     Outcome::Start(result) => (Attempt::Pod, result),
+                    Outcome::Load { code, has_loaded } => {
+                        cx.caches.metrics.count_new_code(has_loaded);
+                        cx.caches
+                            .function(&function)
+                            .inspect(|it| cx.loads.record(it, code, has_loaded));
+                        return;
+                    }
                     Outcome::OverQuota => (Attempt::Quota, Err(no_room())),
                     Outcome::PodLost(fault) => (Attempt::PodLost, Err(fault)),
                 };
@@ -159,13 +166,18 @@ impl EventLoop {
                 );
             }
             Effect::WatchConfigs(key, true) => {
-                let function = cx.caches.function(&key);
-                if let Some(definition) = function.as_ref().and_then(|it| it.spec.as_ref().ok()) {
-                    let watches = cx.configs.hold(&key.namespace, &definition.spec);
-                    self.config_watches.insert(key, watches);
+                if let Some(function) = cx.caches.function(&key) {
+                    self.config_watches.insert(key, cx.hold_configs(&function));
                 }
             }
             Effect::WatchConfigs(function, false) => drop(self.config_watches.remove(&function)),
+            Effect::InUse(key, is_in_use) => {
+                // A router may call a version before the cache has it.
+                let live = cx.caches.functions.get(&key.namespace, &key.name);
+                if !is_in_use || live.is_none_or(|function| function.uid != key.uid) {
+                    cx.caches.versions.set_in_use(key, is_in_use);
+                }
+            }
             Effect::Throttled(tenant, is_throttled) => {
                 cx.caches.tenant_configs.set_limit_reached(
                     &tenant,
@@ -200,9 +212,10 @@ impl EventLoop {
     }
 }
 
-/// Only a leader throttles.
+/// Only a leader throttles, or knows which versions are in use.
 impl Drop for EventLoop {
     fn drop(&mut self) {
+        self.view.cx.caches.versions.end_term();
         for tenant in &self.throttled {
             self.view.cx.caches.tenant_configs.set_limit_reached(
                 tenant,

@@ -3,17 +3,20 @@
 use std::sync::Arc;
 
 use dashmap::DashMap;
-use model::{ExecutorType, FunctionKey, FunctionPod, Rate};
+use jiff::Timestamp;
+use model::{ExecutorType, FunctionKey, FunctionPod, LoadRecord, LoadState, Rate};
 use ns_lifecycle::{NamespaceManager, Phase};
 use runtime::{Component, Peers, Term};
 use scheduler::{
-    Code, Deployment, Function, FunctionLookup, FunctionSpec, TenantState, Unresolved, quota::Quota,
+    Code, Deployment, Function, FunctionLookup, FunctionSpec, Rollout, TenantState, Unresolved,
+    quota::Quota,
 };
 use workload::{object_name, template::default_pool_grace_seconds};
 
 use crate::{
     context::Context,
-    quota,
+    definition::{Definition, key_of},
+    loads, quota,
     revision::{Blocked, Revision, awaits_build},
 };
 
@@ -34,22 +37,45 @@ impl scheduler::Caches for View {
         })
     }
 
-    fn function(&self, key: &FunctionKey) -> FunctionLookup {
-        let Context { caches, configs, .. } = &*self.cx;
+    fn function(&self, key: &FunctionKey, now: Timestamp) -> FunctionLookup {
+        let (Context { caches, configs, loads, .. }, tenant) = (&*self.cx, &key.namespace);
         let Some(function) = caches.function(key) else {
-            let is_known = caches.functions.is_current(&key.namespace);
+            let is_known =
+                caches.functions.is_current(tenant) && caches.versions.cache.is_current(tenant);
             return if is_known { FunctionLookup::Absent } else { FunctionLookup::Unknown };
         };
-        let spec = function.spec.as_ref().ok().map(|definition| &definition.spec);
-        FunctionLookup::Found(Function {
-            spec: spec.map(spec_of),
-            revision: match Revision::of(caches, &function, configs) {
-                Ok(revision) => Ok(revision_of(revision)),
-                Err(Blocked::ConfigsUnread) => Err(Unresolved::ConfigsUnread),
-                Err(Blocked::By(_)) => Err(Unresolved::Blocked),
-            },
-            awaits_build: spec.is_some_and(|spec| awaits_build(caches, &key.namespace, spec)),
-        })
+        let revision = match Revision::of(caches, &function, configs) {
+            Ok(revision) => Ok(revision_of(revision)),
+            Err(Blocked::ConfigsUnread) => Err(Unresolved::ConfigsUnread),
+            Err(Blocked::By(_)) => Err(Unresolved::Blocked),
+        };
+        let record = caches.versions.get(key).is_none().then(|| loads.of(caches, &function));
+        let source = record
+            .as_ref()
+            .and_then(|it| Some(loads::fallback(caches, &function, it)?.function.clone()));
+        let is_shared =
+            |it: &scheduler::Revision| it.code.as_ref().is_some_and(|code| code.is_shared);
+        let fallback = (source.as_ref())
+            .and_then(|source| Revision::from_source(caches, &function, source, configs).ok())
+            .map(revision_of)
+            .filter(|it| revision.iter().all(|own| is_shared(own) == is_shared(it)));
+
+        // The fallback's spec stands in for one that is invalid.
+        let definitions = || function.spec.iter().chain(source.iter().flat_map(|it| &it.spec));
+        let spec = definitions().next().map(|definition| {
+            let keeps_pods =
+                function.spec.iter().all(|own| caches.versions.keeps_pods(tenant, own));
+            let uses_configs = definitions().any(|it| it.spec.configs().next().is_some());
+            FunctionSpec { uses_configs, ..spec_of(definition, keeps_pods, now) }
+        });
+        let rollout = record.map(|LoadRecord { code, state, .. }| Rollout {
+            code,
+            state,
+            fallback,
+            is_verified: loads::is_verified(caches, &function),
+        });
+        let awaits_build = function.spec.iter().any(|it| awaits_build(caches, tenant, &it.spec));
+        FunctionLookup::Found(Box::new(Function { spec, revision, awaits_build, rollout }))
     }
 
     fn pods(&self, tenant: &str) -> Vec<Arc<FunctionPod>> {
@@ -93,11 +119,15 @@ impl scheduler::Caches for View {
         })
     }
 
-    fn running_deployments(&self, tenant: &str) -> Vec<FunctionKey> {
-        let deployments =
-            self.cx.caches.deployments.cache.list(self.cx.caches.function_namespace(tenant));
-        let running = deployments.iter().filter(|deployment| deployment.replicas != Some(0));
-        running.filter_map(|deployment| deployment.function.clone()).collect()
+    fn active_functions(&self, tenant: &str) -> Vec<FunctionKey> {
+        let Context { caches, loads, .. } = &*self.cx;
+        let mut functions = caches.functions.list(tenant);
+        functions.retain(|function| {
+            let record = loads.of(caches, function);
+            (record.state == LoadState::Pending && !record.code.is_empty())
+                || function.spec.iter().any(|definition| definition.provisioning.is_some())
+        });
+        functions.iter().map(|it| key_of(it)).chain(caches.running_deployments(tenant)).collect()
     }
 
     fn pod_limit(&self, tenant: &str) -> Option<u32> {
@@ -130,21 +160,28 @@ impl scheduler::Caches for View {
     }
 }
 
-fn spec_of(spec: &fission_api::FunctionSpec) -> FunctionSpec {
+fn spec_of(definition: &Definition, keeps_pods: bool, now: Timestamp) -> FunctionSpec {
+    let spec = &definition.spec;
+    let (provisioned_pods, provisioned_until) =
+        definition.provisioning.as_ref().map(|it| it.at(now)).unwrap_or_default();
     FunctionSpec {
         executor: spec.executor_type(),
         environment: spec.environment.name.as_str().into(),
         once_only: spec.once_only,
         requests_per_pod: spec.requests_per_pod(),
         concurrency: spec.concurrency(),
-        retain_pods: spec.retain_pods(),
-        min_scale: spec.execution().min_scale,
+        retain_pods: if keeps_pods { spec.retain_pods() } else { 0 },
+        provisioned_pods,
+        provisioned_until,
+        min_scale: if keeps_pods { spec.execution().min_scale } else { 0 },
+        max_scale: spec.execution().max_scale,
+        target_concurrency: definition.target_concurrency(),
         idle_timeout: spec.idle_timeout(),
         call_timeout: match &spec.streaming {
             Some(streaming) => streaming.max_duration(),
             None => Some(spec.function_timeout()),
         },
-        uses_configs: !spec.secrets.is_empty() || !spec.configmaps.is_empty(),
+        uses_configs: spec.configs().next().is_some(),
     }
 }
 
@@ -157,6 +194,7 @@ fn revision_of(revision: Revision) -> scheduler::Revision {
             environment_uid: environment.uid.clone(),
             pool_name: pool.into(),
             is_shared: code.load.shared,
+            needs_own_pod: code.needs_own_pod,
             time_limit: code.load.time_limit,
         }
     });
@@ -171,10 +209,13 @@ mod tests {
 
     use super::*;
 
-    fn read(mut spec: Value) -> FunctionSpec {
+    fn read(mut spec: Value, keeps_pods: bool) -> FunctionSpec {
         spec["environment"] = json!({"name": "e"});
         spec["package"] = json!({"packageref": {"name": "p"}});
-        spec_of(&serde_json::from_value(spec).unwrap())
+        let metadata = json!({"annotations": {"fissile.io/target-concurrency": "10"}});
+        let (spec, metadata) =
+            (serde_json::from_value(spec).unwrap(), serde_json::from_value(metadata).unwrap());
+        spec_of(&Definition::of(spec, "ns", &metadata).unwrap(), keeps_pods, Timestamp::UNIX_EPOCH)
     }
 
     #[test]
@@ -182,7 +223,8 @@ mod tests {
         let spec = json!({
             "onceOnly": true, "requestsPerPod": 2, "concurrency": 3, "retainPods": 4, "idletimeout": 5,
             "functionTimeout": 6, "secrets": [{"name": "s"}],
-            "InvokeStrategy": {"ExecutionStrategy": {"ExecutorType": "newdeploy", "MinScale": 7}},
+            "InvokeStrategy": {"ExecutionStrategy": {"ExecutorType": "newdeploy", "MinScale": 7, "MaxScale": 8}},
+            "provisionedConcurrency": {"target": 9},
         });
         let expected = FunctionSpec {
             executor: ExecutorType::Newdeploy,
@@ -191,11 +233,16 @@ mod tests {
             requests_per_pod: 2,
             concurrency: 3,
             retain_pods: 4,
+            provisioned_pods: 9,
+            provisioned_until: None,
             min_scale: 7,
+            max_scale: 8,
+            target_concurrency: Some(10),
             idle_timeout: Duration::from_secs(5),
             call_timeout: Some(Duration::from_secs(6)),
             uses_configs: true,
         };
-        assert_eq!(read(spec), expected);
+        assert_eq!(read(spec.clone(), true), expected);
+        assert_eq!(read(spec, false), FunctionSpec { retain_pods: 0, min_scale: 0, ..expected });
     }
 }

@@ -2,11 +2,15 @@
 
 use std::sync::Arc;
 
+use model::FunctionKey;
 use ns_lifecycle::{Cache, KeyQueue, Listener};
 use runtime::Peers;
 use scheduler::Change;
 
-use crate::caches::{Caches, key_of, tenant_if_connectors_changed};
+use crate::{
+    caches::{Caches, tenant_if_connectors_changed},
+    definition::key_of,
+};
 
 type Changes = Arc<KeyQueue<Change>>;
 
@@ -16,6 +20,15 @@ pub fn listen(caches: &Caches, peers: &Peers, changes: &Changes) -> Vec<Listener
         peers.on_change(move || of_routers.push(Change::Routers)),
         forward(&caches.environments, changes, |it| vec![Change::Tenant(it.namespace.clone())]),
         forward(&caches.packages, changes, |it| vec![Change::Tenant(it.namespace.clone())]),
+        forward(&caches.versions.aliases, changes, |it| vec![Change::Tenant(it.namespace.clone())]),
+        forward(&caches.versions.cache, changes, |event| {
+            // A version is a function of its own, and may be the fallback of its Function.
+            let versions = event.old.iter().chain(&event.new);
+            let own = versions.clone().map(|it| key_of(&it.function));
+            let owners = versions
+                .map(|it| FunctionKey { uid: (*it.function_uid).into(), ..key_of(&it.function) });
+            own.chain(owners).map(Change::Function).collect()
+        }),
         forward(&caches.broker_triggers, changes, |event| {
             Vec::from_iter(tenant_if_connectors_changed(event).map(|it| Change::Tenant(it.into())))
         }),

@@ -35,7 +35,7 @@ fn literal(content: impl AsRef<[u8]>) -> Value {
 }
 
 fn config(name: &str, version: &str) -> ConfigId {
-    ConfigId { name: name.into(), resource_version: version.into() }
+    ConfigId { name: name.into(), resource_version: version.into(), mount_path: String::new() }
 }
 
 fn api_answer(request: &Request<Bytes>, package: &Value) -> Answer {

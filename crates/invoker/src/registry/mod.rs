@@ -74,7 +74,7 @@ impl Invoker {
         invoker
     }
 
-    /// Makes this version of a function callable, and applies its limits.
+    /// Makes a function callable with this config, and applies its limits.
     pub fn register(self: &Arc<Self>, config: Arc<FunctionConfig>) -> Arc<Function> {
         let key = &config.key;
         let queue = get_or_insert(&self.queues, key, || {
@@ -83,8 +83,12 @@ impl Invoker {
             FunctionQueue::new(key.clone(), tenant, self.clone())
         });
         queue.configure(config.limits);
-        let headers =
-            FunctionHeaders::new(&key.namespace, &key.name, &key.uid, &config.resource_version);
+        let headers = FunctionHeaders::new(
+            &key.namespace,
+            &key.name,
+            config.function_uid(),
+            &config.resource_version,
+        );
         Arc::new(Function { config, headers, queue })
     }
 

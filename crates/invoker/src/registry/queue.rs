@@ -1,6 +1,10 @@
 //! One function's limiter behind a lock, with its connection pools and the calls that wait.
 
-use std::{collections::HashMap, sync::Arc, time::Instant};
+use std::{
+    collections::HashMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use model::{FunctionKey, PodId};
 use parking_lot::Mutex;
@@ -14,6 +18,9 @@ use crate::{
     limiter::{Endpoint, FunctionLimiter, FunctionLimits, endpoints},
     upstream::Upstream,
 };
+
+/// How often a function that gives its calls away is asked for a pod.
+const RETRY_INTERVAL: Duration = Duration::from_secs(15);
 
 pub struct FunctionQueue {
     pub key: FunctionKey,
@@ -30,6 +37,7 @@ pub(super) struct State {
     pub upstreams: HashMap<PodId, Arc<Upstream>>,
     /// The trace context of a queued call, to which the executor adds the spans of the cold start.
     trace: Option<String>,
+    retried_at: Option<Instant>,
 }
 
 /// A call's place in the queue, given up on drop.
@@ -81,6 +89,22 @@ impl FunctionQueue {
                 Err(_) => {}
             }
         }
+    }
+
+    /// Asks for a slot and frees it. With no call, the function would never be started again.
+    pub fn retry_in_background(self: &Arc<Self>) {
+        let retried_at = &mut self.state.lock().retried_at;
+        if retried_at.is_none_or(|at| at.elapsed() >= RETRY_INTERVAL) {
+            *retried_at = Some(Instant::now());
+            let (queue, now) = (self.clone(), tokio::time::Instant::now());
+            tokio::spawn(async move {
+                drop(queue.acquire(now, Some(now + RETRY_INTERVAL), &Span::default()).await);
+            });
+        }
+    }
+
+    pub fn has_pods(&self) -> bool {
+        self.state.lock().limiter.slots().holds_any()
     }
 
     /// Applies `change`, then gives free slots to queued calls and performs the limiter's wakeups.

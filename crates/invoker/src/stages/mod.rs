@@ -5,6 +5,7 @@
 
 pub mod acquire;
 pub mod admit;
+pub mod failover;
 pub mod observe;
 pub mod rewrite;
 pub mod send;

@@ -43,6 +43,17 @@ impl ControlPlane for FakeControlPlane {
     }
 }
 
+pub fn config(name: &str, uid: &str, timeout: Duration) -> FunctionConfig {
+    FunctionConfig {
+        key: FunctionKey { namespace: "ns".into(), name: name.into(), uid: uid.into() },
+        version: None,
+        load_fault: None,
+        resource_version: "1".into(),
+        limits: FunctionLimits { requests_per_pod: 1, start: 10 * MAX_WAIT, queue: timeout },
+        timeout: CallTimeout::Total(timeout),
+    }
+}
+
 /// An invoker with one function, `ns/f`. The test acts as the executor.
 pub struct Harness {
     pub control_plane: Arc<FakeControlPlane>,
@@ -55,13 +66,18 @@ impl Harness {
     pub fn new(timeout: Duration) -> Self {
         let control_plane = Arc::<FakeControlPlane>::default();
         let invoker = Invoker::new(control_plane.clone(), &Metrics::default());
-        let function = invoker.register(Arc::new(FunctionConfig {
-            key: FunctionKey { namespace: "ns".into(), name: "f".into(), uid: "u".into() },
-            resource_version: "1".into(),
-            limits: FunctionLimits { requests_per_pod: 1, start: 10 * MAX_WAIT, queue: timeout },
-            timeout: CallTimeout::Total(timeout),
-        }));
+        let function = invoker.register(Arc::new(config("f", "u", timeout)));
         Self { control_plane, invoker, function }
+    }
+
+    /// The same invoker, with another function.
+    pub fn with_function(&self, name: &str, load_fault: Option<&str>) -> Self {
+        let config = FunctionConfig {
+            load_fault: load_fault.map(Box::from),
+            ..config(name, name, MAX_WAIT)
+        };
+        let (control_plane, invoker) = (self.control_plane.clone(), self.invoker.clone());
+        Self { control_plane, function: invoker.register(Arc::new(config)), invoker }
     }
 
     pub fn key(&self) -> &FunctionKey {

@@ -118,13 +118,20 @@ impl<T: Send + Sync + 'static> Cache<T> {
     /// Whether this namespace has been listed and its watch is up, so that a missing object is
     /// really missing.
     pub fn is_current(&self, namespace: &str) -> bool {
-        let is_current = |reflector: &RunningReflector| {
-            *reflector.health.borrow() == Health { listed: true, ..Health::default() }
-        };
+        self.has_health(namespace, |health| health.listed && health.error.is_none())
+    }
+
+    /// Whether the kind of an [optional](crate::Watches::watch_optional) watch is not installed.
+    pub fn is_absent(&self, namespace: &str) -> bool {
+        self.has_health(namespace, |health| health.is_absent)
+    }
+
+    fn has_health(&self, namespace: &str, check: impl Fn(&Health) -> bool) -> bool {
+        let holds = |reflector: &RunningReflector| check(&reflector.health.borrow());
         match &self.source.reflectors {
-            Reflectors::One(reflector) => is_current(reflector),
+            Reflectors::One(reflector) => holds(reflector),
             Reflectors::PerNamespace { running, .. } => {
-                running.lock().get(namespace).is_some_and(|(reflector, _)| is_current(reflector))
+                running.lock().get(namespace).is_some_and(|(reflector, _)| holds(reflector))
             }
         }
     }

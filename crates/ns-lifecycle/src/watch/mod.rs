@@ -70,8 +70,39 @@ impl Watches {
         K: Clone + Debug + DeserializeOwned + Send + 'static,
         T: PartialEq + Send + Sync + 'static,
     {
+        self.watch_tenants(labels, false, project)
+    }
+
+    /// Like [`watch`](Self::watch), for a kind whose CRD may not be installed. The cache is empty
+    /// until it is.
+    pub fn watch_optional<K, T>(&self, project: impl Fn(K) -> T + Send + Sync + 'static) -> Cache<T>
+    where
+        K: Resource<DynamicType = (), Scope = NamespaceResourceScope>,
+        K: Clone + Debug + DeserializeOwned + Send + 'static,
+        T: PartialEq + Send + Sync + 'static,
+    {
+        self.watch_tenants(None, true, project)
+    }
+
+    fn watch_tenants<K, T>(
+        &self,
+        labels: Option<&str>,
+        is_optional: bool,
+        project: impl Fn(K) -> T + Send + Sync + 'static,
+    ) -> Cache<T>
+    where
+        K: Resource<DynamicType = (), Scope = NamespaceResourceScope>,
+        K: Clone + Debug + DeserializeOwned + Send + 'static,
+        T: PartialEq + Send + Sync + 'static,
+    {
         if self.scope == WatchScope::Cluster {
-            return self.watch_api(Api::all(self.client()), labels, project);
+            return self.watch_selected(
+                Api::all(self.client()),
+                labels,
+                None,
+                is_optional,
+                project,
+            );
         }
         let store = Arc::<Store<T>>::default();
         let (client, labels, project) =
@@ -81,7 +112,9 @@ impl Watches {
             let api = Api::namespaced(client.clone(), &namespace);
             let (labels, project, store) = (labels.clone(), project.clone(), shared.clone());
             let within = Some(namespace);
-            Reflector { api, within, labels, fields: None, project, store, health }.run().boxed()
+            Reflector { api, within, labels, fields: None, is_optional, project, store, health }
+                .run()
+                .boxed()
         });
         self.register::<K, T>(store, Reflectors::PerNamespace { start, running: Arc::default() })
     }
@@ -97,7 +130,7 @@ impl Watches {
         K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static,
         T: PartialEq + Send + Sync + 'static,
     {
-        self.watch_selected(api, labels, None, project)
+        self.watch_selected(api, labels, None, false, project)
     }
 
     /// Watches one object, which needs RBAC permissions for that name only.
@@ -111,7 +144,7 @@ impl Watches {
         K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static,
         T: PartialEq + Send + Sync + 'static,
     {
-        self.watch_selected(api, None, Some(format!("metadata.name={name}")), project)
+        self.watch_selected(api, None, Some(format!("metadata.name={name}")), false, project)
     }
 
     fn watch_selected<K, T>(
@@ -119,6 +152,7 @@ impl Watches {
         api: Api<K>,
         labels: Option<&str>,
         fields: Option<String>,
+        is_optional: bool,
         project: impl Fn(K) -> T + Send + Sync + 'static,
     ) -> Cache<T>
     where
@@ -133,6 +167,7 @@ impl Watches {
             within: None,
             labels,
             fields,
+            is_optional,
             project,
             store: store.clone(),
             health: sender,

@@ -29,6 +29,8 @@ const WATCH_SECONDS: std::ops::Range<u32> = 240..290;
 /// A watch that ends sooner counts as a failure, so that reconnects back off when a server closes
 /// each watch at once.
 const MIN_HEALTHY_WATCH_DURATION: Duration = Duration::from_secs(2);
+/// How often an optional kind is looked for while it is not installed.
+const ABSENT_POLL_INTERVAL: Duration = Duration::from_secs(30);
 const RETRY: Backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(10));
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -39,6 +41,8 @@ pub(super) struct Health {
     pub error: Option<Arc<str>>,
     /// When the first of the current run of errors came.
     pub stale_since: Option<Instant>,
+    /// The kind is optional, and the API server does not have it.
+    pub is_absent: bool,
 }
 
 pub(super) struct Reflector<K, T> {
@@ -47,6 +51,8 @@ pub(super) struct Reflector<K, T> {
     pub within: Option<Arc<str>>,
     pub labels: Option<String>,
     pub fields: Option<String>,
+    /// A kind that the API server does not have counts as having no objects.
+    pub is_optional: bool,
     pub project: Arc<dyn Fn(K) -> T + Send + Sync>,
     pub store: Arc<Store<T>>,
     pub health: watch::Sender<Health>,
@@ -105,6 +111,16 @@ where
             match result {
                 Ok(()) if was_good => continue,
                 Ok(()) => {}
+                Err(WatchError::Kube(kube::Error::Api(status)))
+                    if self.is_optional && status.code == 404 =>
+                {
+                    version = None;
+                    self.store.write(|index| index.replace(self.within.as_deref(), Vec::new()));
+                    let absent = Health { listed: true, is_absent: true, ..Health::default() };
+                    self.health.send_replace(absent);
+                    sleep(ABSENT_POLL_INTERVAL).await;
+                    continue;
+                }
                 Err(failure) => {
                     version.take_if(|_| {
                         failure.needs_relist() || matches!(failure, WatchError::Panicked)

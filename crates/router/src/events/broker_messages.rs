@@ -58,8 +58,7 @@ impl Events {
         self.pool()?;
         let DeadLetter { reason, attempts, status, detail, part } =
             parse(&std::mem::take(call.request.uri_mut()))?;
-        let function =
-            if part.is_empty() { call.function.config.key.name.to_string() } else { String::new() };
+        let function = if part.is_empty() { call.name_to_store() } else { String::new() };
         call.source = Source::Direct { prefix_len: 0 };
         let (mut head, body) = invoker::request_to_store(call).into_parts();
         for name in [

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use axum::{body::Body, response::Response};
 use futures::StreamExt;
 use http::header::CONTENT_TYPE;
-use invoker::{Failure, Invocation, Outcome, Principal, RequestId, Source, invoke};
+use invoker::{Callee, Failure, Invocation, Outcome, Principal, RequestId, Source, invoke};
 use rpc::v1::{Delivery, DeliveryResult, deliveries_server, delivery_result};
 use tokio::time::{sleep, timeout};
 use tokio_util::task::TaskTracker;
@@ -74,13 +74,15 @@ impl deliveries_server::Deliveries for Deliveries {
         }
         let Delivery { tenant, function, request, max_body_bytes } = request.into_inner();
         let tenant = tenant.filter(|it| self.routes.tenant_id(&it.name).as_ref() == Some(it));
-        let Some(function) = tenant.and_then(|it| self.routes.find(&it.name, &function)) else {
+        let callee = tenant.and_then(|it| self.routes.find(&it.name, &function));
+        let Some((function, split)) = callee.as_ref().and_then(Callee::pick) else {
             return Ok(failed(NotRun, "function_not_found").into());
         };
         let request = request.unwrap_or_default().unpack();
         let request = request.map_err(|error| Status::invalid_argument(error.to_string()))?;
         let call = Invocation {
-            function: &function,
+            function,
+            split,
             request_id: &RequestId::of(request.headers()),
             request: request.map(Body::from),
             source: Source::Stored,

@@ -99,8 +99,8 @@ impl Events {
     ) -> Result<Response, Refusal> {
         self.pool()?;
         let Options { dedup_key, delay, depth } = Options::take(call.request.headers_mut())?;
-        let key = &call.function.config.key;
-        let (function, function_uid) = (key.name.to_string(), key.uid.to_string());
+        let function = call.name_to_store();
+        let function_uid = call.function.config.function_uid().to_owned();
         let (head, body) = invoker::request_to_store(call).into_parts();
         let (body, _memory) = self.read(&tenant, body).await?;
         let request = EnqueueRequest {

@@ -1,19 +1,21 @@
 //! The subscriber `routes`, which keeps each tenant's routes in the table.
 
-mod explain;
+mod canaries;
+mod functions;
 mod resources;
+mod service;
 mod status;
 mod tenant;
 
 use std::{
+    collections::HashMap,
     sync::Arc,
     time::{Duration, Instant},
 };
 
 use async_trait::async_trait;
 use dashmap::DashMap;
-use invoker::{Function, FunctionConfig, Invoker};
-use model::pick_weighted;
+use invoker::{Callee, Invoker};
 use ns_lifecycle::{
     Cache, NamespaceManager, NamespaceSubscriber, Scope, Subscription, Tenant, Watches,
 };
@@ -27,7 +29,15 @@ use runtime::{
 };
 use tokio::{task::block_in_place, time::sleep};
 
-use self::{resources::Trigger, tenant::TenantRoutes};
+use self::{
+    canaries::Canary,
+    functions::{FunctionCaches, FunctionLists},
+    resources::Trigger,
+};
+pub use self::{
+    canaries::{ActiveCanary, CanaryRules, Subject, step_id},
+    tenant::TenantRoutes,
+};
 use crate::{control_plane::ControlPlane, cors::Cors};
 
 /// An update of more objects than this runs in `block_in_place`, because it would otherwise delay
@@ -40,9 +50,9 @@ const THROTTLE_FACTOR: u32 = 9;
 /// within a second.
 const MAX_THROTTLE: Duration = Duration::from_millis(100);
 
-/// A route's weighted functions, and the settings for calling them.
+/// What a route calls, and how.
 pub struct Target {
-    functions: Vec<(Arc<Function>, u32)>,
+    pub callee: Callee,
     pub rule: Arc<Rule>,
     pub keep_prefix: bool,
     pub is_async: bool,
@@ -50,15 +60,10 @@ pub struct Target {
 }
 
 impl Target {
-    pub fn pick(&self) -> Option<&Arc<Function>> {
-        pick_weighted(&self.functions)
-    }
-
     fn is_same(&self, other: &Self) -> bool {
-        let identify = |(function, weight): &(Arc<Function>, u32)| (Arc::as_ptr(function), *weight);
         (&self.rule, self.keep_prefix, &self.cors) == (&other.rule, other.keep_prefix, &other.cors)
             && self.is_async == other.is_async
-            && self.functions.iter().map(identify).eq(other.functions.iter().map(identify))
+            && self.callee.is_same(&other.callee)
     }
 }
 
@@ -73,7 +78,8 @@ pub struct HostSettings {
 pub struct Routes {
     pub table: Table<Target>,
     triggers: Cache<Trigger>,
-    pub functions: Cache<FunctionConfig>,
+    pub function_caches: FunctionCaches,
+    canaries: Cache<Canary>,
     invoker: Arc<Invoker>,
     control_plane: Arc<ControlPlane>,
     tenant_configs: TenantConfigs,
@@ -81,9 +87,8 @@ pub struct Routes {
     /// Serializes work on the table. Tenants wait in order, without blocking a thread.
     table_lock: tokio::sync::Mutex<()>,
     tenants: DashMap<Arc<str>, Arc<TenantRoutes>>,
-    /// Set while this router leads. Called with each tenant whose triggers' conditions may have
-    /// changed.
-    on_applied: Mutex<Option<OnApplied>>,
+    /// By subscriber of the leader. Called with each tenant whose routes may have changed.
+    on_applied: Mutex<HashMap<&'static str, OnApplied>>,
 }
 
 impl Routes {
@@ -96,7 +101,8 @@ impl Routes {
         Arc::new(Self {
             table: Table::default(),
             triggers: watches.watch(None, resources::trigger),
-            functions: watches.watch(None, resources::function_config),
+            function_caches: FunctionCaches::watch(watches),
+            canaries: watches.watch_optional(canaries::canary),
             invoker,
             tenant_configs: control_plane.tenant_configs.clone(),
             control_plane,
@@ -129,7 +135,8 @@ impl Routes {
     ) -> (Subscription, impl Future<Output = ()> + use<>) {
         let subscription = manager.subscribe("routes", self.clone());
         subscription.depend_on(&self.triggers);
-        subscription.depend_on(&self.functions);
+        subscription.depend_on(&self.canaries);
+        self.function_caches.add_to(&subscription);
         let (this, manager, resync) = (self.clone(), manager.clone(), subscription.resyncer());
         let edits = self.tenant_configs.follow(move |before, after| {
             let hosts = this.hosts(after);
@@ -155,11 +162,21 @@ impl Routes {
         Hosts::new(domain, snapshot.hosts().clone(), self.hosts.shared_routes)
     }
 
-    /// Requeues the conditions of a tenant's triggers, if this router leads.
+    /// Requeues a tenant's triggers and canaries, if this router leads.
     fn requeue_status(&self, tenant: &str) {
-        if let Some(notify) = &*self.on_applied.lock() {
-            notify(tenant);
-        }
+        self.on_applied.lock().values().for_each(|notify| notify(tenant));
+    }
+
+    /// Has one of the leader's subscribers resync each tenant whose routes have been applied.
+    pub fn notify(
+        &self,
+        name: &'static str,
+        manager: &NamespaceManager,
+        subscription: &Subscription,
+    ) {
+        self.on_applied.lock().insert(name, Box::new(subscription.resyncer()));
+        // Requeue every tenant, in case its routes were applied before the callback above was set.
+        manager.names().iter().for_each(|name| subscription.resync(name));
     }
 
     /// Runs one tenant's work under the table lock. If the work was large, throttles the tenant
@@ -177,8 +194,12 @@ impl Routes {
     }
 
     /// A tenant's Function, whether or not a trigger leads to it.
-    pub fn find(&self, namespace: &str, name: &str) -> Option<Arc<Function>> {
-        self.tenants.get(namespace)?.functions.get(name).cloned()
+    pub fn find(&self, namespace: &str, qualified_name: &str) -> Option<Callee> {
+        self.tenants.get(namespace)?.functions.find(qualified_name)
+    }
+
+    pub fn find_weighted(&self, namespace: &str, weights: &[(String, u32)]) -> Option<Callee> {
+        self.tenants.get(namespace)?.functions.find_weighted(weights, None).ok()
     }
 
     /// `None` unless this router serves the tenant.
@@ -186,42 +207,31 @@ impl Routes {
         Some(TenantId { uid: self.tenants.get(name)?.uid.to_string(), name: name.to_owned() })
     }
 
-    fn applied(&self, tenant: &str) -> Arc<TenantRoutes> {
+    pub fn applied(&self, tenant: &str) -> Arc<TenantRoutes> {
         self.tenants.get(tenant).map(|applied| applied.clone()).unwrap_or_default()
-    }
-
-    /// Registers a Function with the invoker. An unchanged Function is reused, so that its routes
-    /// stay unchanged too.
-    fn register(&self, config: Arc<FunctionConfig>, before: &TenantRoutes) -> Arc<Function> {
-        let known = before.functions.get(&config.key.name);
-        let same = known.filter(|function| Arc::ptr_eq(&function.config, &config));
-        same.cloned().unwrap_or_else(|| self.invoker.register(config))
     }
 
     fn apply(
         &self,
         Tenant { name: tenant, uid }: &Tenant,
-        functions: Vec<Arc<FunctionConfig>>,
+        functions: FunctionLists,
+        canaries: Vec<Arc<Canary>>,
         triggers: Vec<Arc<Trigger>>,
         regexes: RegexBudget,
     ) {
         let before = self.applied(tenant);
-        let functions = functions
-            .into_iter()
-            .map(|function| (function.key.name.clone(), self.register(function, &before)));
+        let canaries =
+            ActiveCanary::next(&before.canaries, canaries, &triggers, &functions.aliases);
+        let functions = before.functions.next(&self.invoker, functions, &canaries);
         let tenant_configs = &self.tenant_configs;
         let mut applied =
-            before.next(functions.collect(), triggers, regexes, tenant_configs.of(tenant).routes);
+            before.next(functions, canaries, triggers, regexes, tenant_configs.of(tenant).routes);
         applied.uid = uid.clone();
         let others = self.table.set_tenant(tenant, applied.routes());
         if applied.is_over_limit != before.is_over_limit {
             tenant_configs.set_limit_reached(tenant, Limit::Routes, applied.is_over_limit);
         }
-        for (name, old) in &before.functions {
-            if applied.functions.get(name).is_none_or(|new| new.config.key != old.config.key) {
-                old.close();
-            }
-        }
+        before.functions.close_removed(&applied.functions);
         self.tenants.insert(tenant.clone(), Arc::new(applied));
         others
             .iter()
@@ -239,19 +249,27 @@ impl NamespaceSubscriber for Routes {
 
     async fn resync(&self, scope: &Scope) -> anyhow::Result<()> {
         let tenant = scope.namespace();
-        let (triggers, functions) =
-            (self.triggers.open(scope, tenant), self.functions.open(scope, tenant));
-        tokio::try_join!(triggers, functions, self.control_plane.open(scope))?;
-        let (functions, triggers) = (self.functions.list(tenant), self.triggers.list(tenant));
+        tokio::try_join!(
+            self.triggers.open(scope, tenant),
+            self.canaries.open(scope, tenant),
+            self.function_caches.open(scope),
+            self.control_plane.open(scope)
+        )?;
+        let (canaries, triggers) = (self.canaries.list(tenant), self.triggers.list(tenant));
+        let functions = self.function_caches.list(tenant);
         let (before, began) = (self.applied(tenant), Instant::now());
         // Compile regexes outside the table lock, so that other tenants do not wait for the
         // compilation.
         let has_regexes = triggers.iter().any(|trigger| tenant::has_regex(trigger));
         let regexes = has_regexes.then(|| block_in_place(|| before.compile(&triggers)));
         let throttle = (began.elapsed() * THROTTLE_FACTOR).min(MAX_THROTTLE);
-        let objects = before.triggers.len().max(functions.len()).max(triggers.len());
+        let objects = before.triggers.len().max(triggers.len()).max(canaries.len());
+        let objects = objects
+            .max(functions.functions.len())
+            .max(functions.versions.len())
+            .max(functions.aliases.len());
         self.with_table_lock(objects, || {
-            self.apply(scope.tenant(), functions, triggers, regexes.unwrap_or_default())
+            self.apply(scope.tenant(), functions, canaries, triggers, regexes.unwrap_or_default())
         })
         .await;
         if has_regexes {
@@ -266,7 +284,13 @@ impl NamespaceSubscriber for Routes {
     }
 
     fn forget(&self, tenant: &Tenant) {
-        self.apply(tenant, Vec::new(), Vec::new(), RegexBudget::default());
+        self.apply(
+            tenant,
+            FunctionLists::default(),
+            Vec::new(),
+            Vec::new(),
+            RegexBudget::default(),
+        );
         self.tenants.remove(&tenant.name);
     }
 }

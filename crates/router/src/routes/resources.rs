@@ -1,9 +1,14 @@
-//! HTTPTriggers and Functions, cut down to what routing needs.
+//! HTTPTriggers, Functions, and their versions and aliases, cut down to what routing needs.
 
 use std::{sync::Arc, time::Duration};
 
-use fission_api::{Function, FunctionSpec, HttpTrigger, InvocationMode, conditions::reasons};
-use invoker::{CallTimeout, FunctionConfig, limiter::FunctionLimits};
+use fission_api::{
+    AliasSpec, Function, FunctionAlias, FunctionSpec, FunctionVersion, HttpTrigger, InvocationMode,
+    Status,
+    conditions::{READY, reasons},
+};
+use invoker::{CallTimeout, FunctionConfig, VersionOf, limiter::FunctionLimits};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use route_table::Rule;
 use runtime::{Fault, Stored};
 use slots::FunctionKey;
@@ -14,6 +19,17 @@ use crate::{cors::Cors, ingress::IngressRequest};
 /// first and records the cause in the Function's condition.
 const START_MARGIN: Duration = Duration::from_secs(10);
 
+/// Reasons for which a Function is not ready that would hit any other of the tenant's too.
+const SHARED_FAULTS: [&str; 7] = [
+    reasons::TENANT_SUSPENDED,
+    reasons::POD_LIMIT_REACHED,
+    reasons::START_RATE_REACHED,
+    reasons::UNSCHEDULABLE,
+    "QuotaExceeded",
+    "ApiUnavailable",
+    "Forbidden",
+];
+
 #[derive(Debug, PartialEq)]
 pub struct TriggerRule {
     /// The rule's regexes are not compiled yet, because the watch also sees namespaces that are not
@@ -21,7 +37,7 @@ pub struct TriggerRule {
     pub rule: Arc<Rule>,
     pub keep_prefix: bool,
     pub is_async: bool,
-    /// The name and weight of each target Function.
+    /// The qualified name and the weight of each target Function.
     pub functions: Vec<(String, u32)>,
     pub cors: Option<Arc<Cors>>,
     pub ingress: Option<Box<IngressRequest>>,
@@ -60,10 +76,36 @@ fn reason_of_field(message: &str) -> Option<&'static str> {
     }
 }
 
+pub type Alias = Stored<AliasSpec>;
+
+pub fn alias(alias: FunctionAlias) -> Alias {
+    Stored::of(alias, |spec, _, metadata| {
+        spec.validate(metadata.name.as_deref().unwrap_or_default())?;
+        Ok(spec)
+    })
+}
+
 /// A Function with an invalid spec still gets calls, since its old pods may be serving.
 pub fn function_config(function: Function) -> FunctionConfig {
-    let spec = function.spec.unwrap_or_else(|_| FunctionSpec::default());
-    let metadata = function.metadata;
+    config(&function.spec.unwrap_or_default(), function.metadata, &function.status)
+}
+
+pub fn version_config(version: FunctionVersion) -> FunctionConfig {
+    let spec = version.spec.unwrap_or_default();
+    let mut config = config(&spec.snapshot, version.metadata, &version.status);
+    let name = std::mem::replace(&mut config.key.name, spec.function_name.into());
+    config.version = Some(Box::new(VersionOf { name, function_uid: spec.function_uid.into() }));
+    config
+}
+
+fn load_fault(status: &Status) -> Option<Box<str>> {
+    let ready = status.condition(READY).filter(|ready| ready.status == "False")?;
+    let has_fallback = status.load_record().is_some_and(|record| record.fallback().is_some());
+    (!has_fallback && !SHARED_FAULTS.contains(&&*ready.reason))
+        .then(|| ready.reason.as_str().into())
+}
+
+fn config(spec: &FunctionSpec, metadata: ObjectMeta, status: &Status) -> FunctionConfig {
     let text = |field: Option<String>| field.unwrap_or_default().into();
     FunctionConfig {
         key: FunctionKey {
@@ -71,6 +113,8 @@ pub fn function_config(function: Function) -> FunctionConfig {
             name: text(metadata.name),
             uid: text(metadata.uid),
         },
+        version: None,
+        load_fault: load_fault(status),
         resource_version: metadata.resource_version.unwrap_or_default(),
         limits: FunctionLimits {
             requests_per_pod: spec.requests_per_pod(),

@@ -9,7 +9,7 @@ use std::{
 use async_trait::async_trait;
 use fission_api::{
     HttpTriggerSpec,
-    conditions::{DesiredCondition, READY, ROUTE_ADMITTED, reasons},
+    conditions::{DEGRADED, DesiredCondition, READY, ROUTE_ADMITTED, reasons},
 };
 use kube::Client;
 use ns_lifecycle::{NamespaceManager, NamespaceSubscriber, Scope, Subscription};
@@ -42,9 +42,7 @@ impl Routes {
         };
         let subscription = manager.subscribe("triggers", Arc::new(subscriber));
         ingress.own(&subscription);
-        *self.on_applied.lock() = Some(Box::new(subscription.resyncer()));
-        // Requeue every tenant, in case its routes were applied before the callback above was set.
-        manager.names().iter().for_each(|name| subscription.resync(name));
+        self.notify("triggers", manager, &subscription);
         subscription
     }
 
@@ -65,6 +63,19 @@ impl Routes {
             ),
         })
     }
+}
+
+/// The condition is added by the first fault, and stays after that.
+fn degraded<'a>(trigger: &Trigger, fault: Option<&'a Fault>) -> Option<DesiredCondition<'a>> {
+    let (reason, message) = fault
+        .map_or(("AsWeighted", "no function gives its share away"), |it| (it.reason, &it.message));
+    let status = fault.is_some();
+    (status || trigger.status.condition(DEGRADED).is_some()).then_some(DesiredCondition {
+        type_: DEGRADED,
+        status,
+        reason,
+        message,
+    })
 }
 
 fn describe(Conflict { methods, winner }: Conflict) -> String {
@@ -103,7 +114,7 @@ impl NamespaceSubscriber for TriggerStatus {
             self.ingress.apply(&self.client, scope, &hosts, requests.collect()).await?;
         let suspension = routes.tenant_configs.of(tenant).suspended.then(Fault::suspension);
         let began = Instant::now();
-        for ((trigger, _), admission) in triggers.iter().zip(&admissions) {
+        for ((trigger, target), admission) in triggers.iter().zip(&admissions) {
             if began.elapsed() > MAX_RECONCILE_TIME {
                 routes.requeue_status(tenant);
                 break;
@@ -121,6 +132,11 @@ impl NamespaceSubscriber for TriggerStatus {
                 };
                 fault.map_or(served, |fault| fault.condition(type_))
             });
+            let served = trigger.spec.as_ref().ok().zip(target.as_ref().ok());
+            let degradation = served
+                .and_then(|(spec, it)| applied.functions.degradation(&spec.functions, &it.callee));
+            let wanted: Vec<_> =
+                wanted.into_iter().chain(degraded(trigger, degradation.as_ref())).collect();
             trigger.set_conditions::<HttpTriggerSpec>(&self.client, &wanted).await?;
             tokio::task::consume_budget().await;
         }

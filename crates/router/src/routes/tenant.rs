@@ -1,20 +1,21 @@
 //! One tenant's routes, computed from its HTTPTriggers and Functions.
 
-use std::{collections::HashMap, sync::Arc};
+use std::sync::Arc;
 
 use fission_api::conditions::reasons;
-use invoker::Function;
+use invoker::Callee;
 use runtime::Fault;
 
 use super::{
     Target,
+    canaries::{ActiveCanary, Subject},
+    functions::Functions,
     resources::{Trigger, TriggerRule},
 };
 use route_table::{Refusal, RegexBudget, Route};
 
 pub const ROUTE_LIMIT_REACHED: &str = "RouteLimitReached";
 
-pub type Functions = HashMap<Arc<str>, Arc<Function>>;
 /// A trigger's target, or the reason why the trigger is not in the table.
 pub type Resolved = Result<Arc<Target>, Fault>;
 
@@ -24,6 +25,7 @@ pub struct TenantRoutes {
     /// The namespace's UID.
     pub uid: Arc<str>,
     pub functions: Functions,
+    pub canaries: Vec<ActiveCanary>,
     /// Sorted by name.
     pub triggers: Vec<(Arc<Trigger>, Resolved)>,
     pub is_over_limit: bool,
@@ -48,6 +50,7 @@ impl TenantRoutes {
     pub fn next(
         &self,
         functions: Functions,
+        canaries: Vec<ActiveCanary>,
         triggers: Vec<Arc<Trigger>>,
         regexes: RegexBudget,
         limit: Option<u32>,
@@ -66,16 +69,27 @@ impl TenantRoutes {
             if first_refused.as_ref().is_some_and(|(created, name)| age >= (*created, name)) {
                 return Err(over_limit());
             }
-            self.target(&trigger.name, spec, &regexes, &functions)
+            let canary = ActiveCanary::of(&canaries, &Subject::Trigger(trigger.name.clone()));
+            self.target(
+                &trigger.name,
+                spec,
+                &regexes,
+                functions.find_weighted(&spec.functions, canary),
+            )
         };
         let triggers = triggers.iter().map(|trigger| (trigger.clone(), target(trigger))).collect();
         Self {
             functions,
+            canaries,
             triggers,
             is_over_limit: first_refused.is_some(),
             regexes,
             uid: self.uid.clone(),
         }
+    }
+
+    pub fn trigger(&self, name: &str) -> Option<&(Arc<Trigger>, Resolved)> {
+        self.triggers.get(self.triggers.binary_search_by(|(it, _)| (*it.name).cmp(name)).ok()?)
     }
 
     pub fn routes(&self) -> Vec<Route<Target>> {
@@ -97,28 +111,21 @@ impl TenantRoutes {
         name: &str,
         spec: &TriggerRule,
         regexes: &RegexBudget,
-        all: &Functions,
+        callee: Result<Callee, Fault>,
     ) -> Resolved {
         let rule = regexes.get(name, &spec.rule).map_err(|refusal| match refusal {
             Refusal::Invalid(_) => Fault::new(reasons::INVALID_ROUTE_TEMPLATE, refusal),
             Refusal::OverBudget => Fault::new(ROUTE_LIMIT_REACHED, refusal),
         })?;
-        let function = |(function, weight): &(String, u32)| {
-            let function =
-                all.get(function.as_str()).ok_or_else(|| Fault::missing_function(function))?;
-            Ok((function.clone(), *weight))
-        };
-        let functions = spec.functions.iter().map(function).collect::<Result<_, Fault>>()?;
         let cors = spec.cors.clone();
         let target = Target {
-            functions,
+            callee: callee?,
             rule,
             keep_prefix: spec.keep_prefix,
             is_async: spec.is_async,
             cors,
         };
-        let place = self.triggers.binary_search_by(|(trigger, _)| (*trigger.name).cmp(name));
-        let before = place.ok().and_then(|place| self.triggers.get(place)?.1.as_ref().ok());
+        let before = self.trigger(name).and_then(|(_, target)| target.as_ref().ok());
         Ok(before
             .filter(|before| before.is_same(&target))
             .cloned()

@@ -34,6 +34,7 @@ async fn proxy() -> Proxy {
             let (source, principal) = (Source::Direct { prefix_len: 2 }, Principal::Client(peer));
             let call = Invocation {
                 function: &function,
+                split: None,
                 request,
                 request_id,
                 source,

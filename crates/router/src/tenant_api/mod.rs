@@ -7,7 +7,8 @@ use std::{net::IpAddr, sync::Arc};
 use axum::{extract::Request, response::Response};
 use connector_api::{ADD_DEAD_LETTER_PATH, MESSAGES_PATH};
 use http::Method;
-use invoker::{Failure, Function};
+use invoker::{Callee, Failure};
+use model::{Fault, split_qualifier};
 use rpc::v1::TenantId;
 
 use self::tokens::Right;
@@ -43,7 +44,7 @@ pub enum Purpose {
 pub enum Answer {
     /// The caller may call this function, which the first `prefix_len` bytes of the path name.
     Call {
-        function: Arc<Function>,
+        callee: Callee,
         prefix_len: usize,
         purpose: Purpose,
         tenant: TenantId,
@@ -104,12 +105,15 @@ impl TenantApi {
             }
             let (tenant, name) =
                 (&account.tenant.name, path[prefix.len()..].split('/').next().unwrap_or_default());
-            let function = self.routes.find(tenant, name).ok_or_else(|| {
-                let message = format_args!("there is no Function {name} in namespace {tenant}");
+            let callee = self.routes.find(tenant, name).ok_or_else(|| {
+                let message = match split_qualifier(name) {
+                    (name, None) => format!("there is no Function {name} in namespace {tenant}"),
+                    _ => Fault::missing_function(name).message,
+                };
                 Refusal::new(Failure::NotFound, message)
             })?;
             return Ok(Answer::Call {
-                function,
+                callee,
                 prefix_len: prefix.len() + name.len(),
                 purpose,
                 tenant: account.tenant,

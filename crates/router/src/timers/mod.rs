@@ -99,7 +99,7 @@ impl Timers {
         });
         let subscription = manager.subscribe("timers", timer_loop.clone());
         subscription.depend_on(&self.timers);
-        subscription.depend_on(&self.routes.functions);
+        self.routes.function_caches.add_to(&subscription);
         let edits = self.tenant_configs.follow_suspensions(manager, &subscription);
         let ticks = timer_loop.run(subscription.resyncer());
         (subscription, async { tokio::join!(ticks, edits).0 })
@@ -143,7 +143,7 @@ impl Timers {
     fn missing_function(&self, timer: &Timer) -> Option<Fault> {
         let mut names = timer.spec.as_ref().ok()?.functions.iter().map(|(name, _)| name);
         let name =
-            names.find(|name| self.routes.functions.get(&timer.namespace, name).is_none())?;
+            names.find(|name| !self.routes.function_caches.contains(&timer.namespace, name))?;
         Some(Fault::missing_function(name))
     }
 }
@@ -202,7 +202,7 @@ impl NamespaceSubscriber for TimerLoop {
         let (tenant, shared) = (scope.namespace(), &self.shared);
         tokio::try_join!(
             shared.timers.open(scope, tenant),
-            shared.routes.functions.open(scope, tenant)
+            shared.routes.function_caches.open(scope)
         )?;
         let (durable, timers): (Vec<_>, Vec<_>) = shared
             .timers

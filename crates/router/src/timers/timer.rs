@@ -4,8 +4,7 @@ use axum::extract::Request;
 use fission_api::TimeTrigger;
 use futures::StreamExt;
 use http::{StatusCode, header::CONTENT_LENGTH};
-use invoker::{Failure, Invocation, Outcome, Principal, RequestId, Source, invoke};
-use model::pick_weighted;
+use invoker::{Callee, Failure, Invocation, Outcome, Principal, RequestId, Source, invoke};
 use runtime::Stored;
 use time_trigger::TimerSpec;
 
@@ -21,14 +20,14 @@ pub fn timer(trigger: TimeTrigger) -> Timer {
 /// work.
 pub async fn fire(routes: &Routes, timer: &Timer) -> Result<StatusCode, Failure> {
     let spec = timer.spec.as_ref().or(Err(Failure::NotFound))?;
-    let function =
-        pick_weighted(&spec.functions).and_then(|name| routes.find(&timer.namespace, name));
-    let function = function.ok_or(Failure::NotFound)?;
+    let callee = routes.find_weighted(&timer.namespace, &spec.functions);
+    let (function, split) = callee.as_ref().and_then(Callee::pick).ok_or(Failure::NotFound)?;
     let mut request = Request::default();
     (*request.method_mut(), *request.uri_mut()) = (spec.method.clone(), spec.target.clone().into());
     request.headers_mut().insert(CONTENT_LENGTH, 0.into());
     let call = Invocation {
-        function: &function,
+        function,
+        split,
         request,
         request_id: &RequestId::generate(),
         source: Source::Timer { name: &timer.name },

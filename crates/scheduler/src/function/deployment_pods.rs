@@ -13,12 +13,12 @@ use slots::Usage;
 use super::{
     replicas::Replicas,
     snapshot::Snapshot,
-    starts::{MAX_TRANSIENT_FAILURES, Owner, Starts},
+    starts::{EndedStart, MAX_TRANSIENT_FAILURES, Owner, Starts},
 };
 use crate::{
     caches::Deployment,
     context::Context,
-    effect::{Grace, PodPatch, Retry, StartError, Task},
+    effect::{Grace, PodPatch, Retry, Task},
     start::Target,
 };
 
@@ -83,7 +83,7 @@ impl DeploymentPods {
             (None, Expectation::Loaded { at }) => Some(*at + MAX_CACHE_LAG),
             _ => None,
         });
-        retries.chain(self.replicas.scale_down_at).chain(self.tolerated_until).min()
+        retries.chain(self.replicas.review_at).chain(self.tolerated_until).min()
     }
 
     pub fn forget_failures(&mut self) {
@@ -102,6 +102,13 @@ impl DeploymentPods {
             (snapshot.function.is_some(), current.iter().any(|pod| pod.is_serving()));
         self.drop_met_expectations(exists, serves_current, cx);
         self.record_problems(&current, serves_current, snapshot, cx);
+        if let Some(fallback) = snapshot.fallback().filter(|_| !snapshot.is_pooled()) {
+            let mut pods = self.pods.iter().filter(|pod| snapshot.has_revision(pod, fallback, cx));
+            let is_stuck = pods.any(|pod| pod.permanent_problem(cx.now.wall).is_some());
+            let is_refused = self.deployment.as_ref().is_some_and(|it| it.problem.is_some());
+            // Calls wait for a pod of the fallback.
+            self.is_failing = snapshot.fallback_fails || is_stuck || is_refused;
+        }
 
         // A shared pod drops a function that is gone, has a newer revision, or runs elsewhere now.
         let runs_elsewhere = pods.iter().any(|pod| pod.hosted.is_empty() && pod.is_serving())
@@ -157,6 +164,9 @@ impl DeploymentPods {
         self.is_failing =
             permanent.is_some() || (self.failures > MAX_TRANSIENT_FAILURES && load_has_failed);
         let transient = current.iter().find_map(|pod| pod.problem.clone());
+        if serves_current || permanent.is_some() {
+            snapshot.record_code(serves_current, cx);
+        }
         match permanent.or(transient.filter(|_| !serves_current)) {
             Some(fault) => snapshot.record(Err(fault), cx),
             None if serves_current && !self.is_failing => {
@@ -182,29 +192,38 @@ impl DeploymentPods {
                 // A fetcher takes one load, so the ReplicaSet must make another pod.
                 Some(expectation) if is_due(expectation) => self.remove(pod, cx),
                 None if pod.lost_its_code() => self.remove(pod, cx),
-                None if pod.started && !pod.served && snapshot.is_current(pod, cx) => {
-                    self.load(Some(pod.clone()), snapshot, starts, cx);
+                None if pod.started && !pod.served && snapshot.executor() == Some(pod.executor) => {
+                    self.load(&pod.revision, Some(pod.clone()), snapshot, starts, cx);
                 }
                 _ => {}
             }
         }
+        let verifies = snapshot.needs_verifying() && snapshot.revision().is_some();
         if snapshot.is_shared()
             && !snapshot.out_of_quota
             && !self.pods.iter().any(|pod| snapshot.is_current(pod, cx))
             && !self.expectations.contains_key(&None)
-            && (usage.has_waiting_calls || usage.has_running_calls || !self.pods.is_empty())
+            && (usage.has_waiting_calls
+                || usage.has_running_calls
+                || !self.pods.is_empty()
+                || verifies)
         {
-            self.load(None, snapshot, starts, cx);
+            let fallback = snapshot.needed_fallback().filter(|_| !self.is_serving());
+            if let Some(revision) = fallback.or(snapshot.revision()) {
+                self.load(&revision.id, None, snapshot, starts, cx);
+            }
         }
-        self.replicas.scale_down_at = None;
+        self.replicas.review_at = None;
         let deployment = self.deployment.as_ref().filter(|_| !snapshot.out_of_quota);
         if let Some((deployment, spec)) = deployment.zip(snapshot.spec()) {
-            self.replicas.scale(deployment, spec, usage, cx);
+            self.replicas.scale(deployment, spec, usage, verifies, cx);
         }
     }
 
+    /// It does nothing for a revision that is neither current nor the fallback.
     fn load(
         &mut self,
+        revision: &str,
         pod: Option<Arc<FunctionPod>>,
         snapshot: &Snapshot,
         starts: &mut Starts,
@@ -212,7 +231,7 @@ impl DeploymentPods {
     ) {
         let id = pod.as_ref().map(|pod| pod.uid.clone());
         let target = if pod.is_some() { Target::Deployment } else { Target::Shared };
-        if let Some(request) = snapshot.request(target, pod) {
+        if let Some(request) = snapshot.request(revision, target, pod) {
             self.expectations.insert(id.clone(), Expectation::Loading);
             starts.begin(Owner::DeploymentPods(id), request, cx);
         }
@@ -221,20 +240,29 @@ impl DeploymentPods {
     pub fn start_ended(
         &mut self,
         pod: Option<PodId>,
-        result: Option<Result<Arc<FunctionPod>, StartError>>,
+        EndedStart { revision, result }: EndedStart,
         snapshot: &mut Snapshot,
         cx: &mut Context,
     ) {
         let now = cx.now.instant;
         let expectation = match result {
-            Some(Ok(_)) => Expectation::Loaded { at: now },
+            Some(Ok(_)) => {
+                snapshot.fallback_fails &= snapshot.is_current_revision(&revision);
+                Expectation::Loaded { at: now }
+            }
             Some(Err(error)) if !error.is_transient || self.failures >= MAX_TRANSIENT_FAILURES => {
                 self.failures = self.failures.max(MAX_TRANSIENT_FAILURES).saturating_add(1);
-                snapshot.record(Err(error.fault), cx);
+                snapshot.record_load(&revision, Err(error.fault), cx);
                 let factor = 2u32.saturating_pow(self.failures - MAX_TRANSIENT_FAILURES - 1);
                 let ceiling = MIN_BACKOFF.saturating_mul(factor).min(MAX_BACKOFF);
                 let jitter = 0.5 + cx.shared.rng.f64() / 2.0;
-                Expectation::Failed { retry_at: now + ceiling.mul_f64(jitter) }
+                // The shared pod's next load is that of the fallback.
+                let falls_back = pod.is_none()
+                    && snapshot.is_current_revision(&revision)
+                    && snapshot.needed_fallback().is_some()
+                    && !self.is_serving();
+                let pause = if falls_back { Duration::ZERO } else { ceiling.mul_f64(jitter) };
+                Expectation::Failed { retry_at: now + pause }
             }
             cancelled_or_transient => {
                 self.failures += u32::from(cancelled_or_transient.is_some());

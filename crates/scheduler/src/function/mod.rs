@@ -1,5 +1,6 @@
 //! One function in use: reads what the caches say of it, and reconciles its pods with that.
 
+mod autoscaler;
 mod deployment_pods;
 mod pool_pods;
 mod pool_use;
@@ -32,6 +33,8 @@ use crate::{
 };
 
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
+/// The longest wait for a window to open or close, so that a jump of the wall clock is noticed.
+const MAX_WINDOW_WAIT: Duration = Duration::from_secs(60);
 const OUTAGE_POLL_INTERVAL: Duration = Duration::from_secs(10);
 
 pub struct FunctionController {
@@ -43,6 +46,10 @@ pub struct FunctionController {
     pool_use: PoolUse,
     policy: Option<Policy>,
     watches_configs: bool,
+    /// What [`Effect::InUse`] last said.
+    is_in_use: bool,
+    /// When the number of provisioned pods may change.
+    provisioned_until: Option<Instant>,
     /// Whether the cache showed pods for it at the last reading.
     has_pods: bool,
     /// Whether the API server was out of reach at the last reading.
@@ -63,6 +70,8 @@ impl FunctionController {
             pool_use: PoolUse::default(),
             policy: None,
             watches_configs: false,
+            is_in_use: false,
+            provisioned_until: None,
             has_pods: false,
             is_cut_off: false,
             read_at: None,
@@ -79,6 +88,13 @@ impl FunctionController {
     pub fn pod_changed(&mut self, cx: &mut Context) {
         self.read_at.take_if(|_| self.pool.has_reservations());
         self.starts.poll(cx);
+    }
+
+    /// The tenant has room for a pod that no call asks for.
+    pub fn admit_load(&mut self, _: &mut Context) {
+        if self.awaits_verifying() {
+            (self.snapshot.may_verify, self.read_at) = (true, None);
+        }
     }
 
     pub fn admit_start(&mut self, number: u64, cx: &mut Context) {
@@ -128,10 +144,10 @@ impl FunctionController {
             TenantState::Unknown | TenantState::Pending => Input::TenantPending,
             _ if !cx.routers_are_synced => Input::RoutersPending,
             TenantState::Leaving => self.read_function(None, &pods, cx),
-            TenantState::Serving => match cx.caches.function(cx.key) {
+            TenantState::Serving => match cx.caches.function(cx.key, cx.now.wall) {
                 FunctionLookup::Unknown => Input::WatchDown,
                 FunctionLookup::Absent => self.read_function(None, &pods, cx),
-                FunctionLookup::Found(function) => self.read_function(Some(function), &pods, cx),
+                FunctionLookup::Found(function) => self.read_function(Some(*function), &pods, cx),
             },
         };
         self.state = self.state.next(input);
@@ -139,7 +155,8 @@ impl FunctionController {
             FunctionState::Deleted => Mode::Close,
             FunctionState::Unused | FunctionState::Blocked | FunctionState::Serving => {
                 let (serves, fails) = (self.deployment.is_serving(), self.deployment.is_failing());
-                let policy = self.snapshot.policy(self.policy.take(), serves, fails);
+                let policy =
+                    self.snapshot.policy(self.policy.take(), &self.pool.allocator, serves, fails);
                 let mut policy = self.policy.insert(policy).clone();
                 // An idle pod could be neither deleted nor replaced, so it stays in service.
                 if self.is_cut_off {
@@ -159,25 +176,39 @@ impl FunctionController {
         cx: &mut Context,
     ) -> Input {
         self.pool.read(pods, &self.snapshot, cx);
-        let is_in_use = self.has_pods || !self.allocator().is_empty() || self.awaits_fix();
+        let was_in_use = self.has_pods || !self.allocator().is_empty() || self.awaits_fix();
         let id = |snapshot: &Snapshot| snapshot.revision().map(|revision| revision.id.clone());
         let (old_revision, was_out_of_quota) = (id(&self.snapshot), self.snapshot.out_of_quota);
-        self.snapshot.function = function;
+        self.snapshot.set_function(function);
         self.snapshot.read_quota(cx);
         self.snapshot.read_references(cx.now.instant);
+        let is_in_use =
+            was_in_use || self.snapshot.needs_verifying() || self.snapshot.provisioned_pods() > 0;
+        let until = self.snapshot.spec().and_then(|spec| spec.provisioned_until);
+        let wait =
+            |until| Duration::try_from(cx.now.wall.duration_until(until)).unwrap_or_default();
+        self.provisioned_until =
+            until.map(|until| cx.now.instant + wait(until).min(MAX_WINDOW_WAIT));
         self.watch_configs(is_in_use && self.uses_configs(), cx);
 
         let is_new_revision = id(&self.snapshot) != old_revision;
         if is_new_revision {
             self.deployment.forget_failures();
+            self.snapshot.fallback_fails = false;
             if self.snapshot.fault.is_some() {
-                self.snapshot.record(Ok(()), cx);
+                self.snapshot.forget_failure(cx);
             }
         }
         let cancels = is_new_revision || (self.snapshot.out_of_quota && !was_out_of_quota);
         if cancels && self.finish_starts(true, cx) {
             // The pods that they had claimed must count before any new start does.
             self.pool.read(pods, &self.snapshot, cx);
+        }
+        let is_pooled_and_loaded = |pod: &Arc<FunctionPod>| {
+            pod.needs_slots() && pod.is_serving() && self.snapshot.is_current(pod, cx)
+        };
+        if pods.iter().any(is_pooled_and_loaded) {
+            self.snapshot.record_code(true, cx);
         }
         self.deployment.read(pods, &mut self.snapshot, cx);
         match self.snapshot.function.as_ref().map(|function| &function.revision) {
@@ -240,9 +271,20 @@ impl FunctionController {
         if self.state.exists() {
             self.deployment.reconcile(usage, &self.snapshot, &mut self.starts, cx);
         }
+        if matches!(self.state, FunctionState::Serving | FunctionState::Blocked) {
+            self.pool.label_provisioned(self.snapshot.provisioned_pods() > 0, cx);
+        }
+        let is_unused = self.allocator().routers().next().is_none() && self.deployment.is_idle();
+        self.report_use(usage.has_waiting_calls || (self.is_in_use && !is_unused), cx);
         let starts = self.allocator().starting() > 0 || self.deployment.awaits_shared_pod();
         self.pool_use.report(usage, starts, &self.snapshot, cx);
         (assignments, is_outdated)
+    }
+
+    fn report_use(&mut self, is_in_use: bool, cx: &mut Context) {
+        if std::mem::replace(&mut self.is_in_use, is_in_use) != is_in_use {
+            cx.emit(Effect::InUse(cx.key.clone(), is_in_use));
+        }
     }
 
     /// Why calls wait although no start has failed.
@@ -280,10 +322,12 @@ impl FunctionController {
         for action in actions {
             match action {
                 Action::Assign(router, assignment) => assignments.push((router, assignment)),
-                Action::Start(id) => match self.snapshot.request(Target::Pool, None) {
-                    Some(request) => self.starts.begin(Owner::PoolPods(id), request, cx),
-                    None => self.pool.allocator.start_abandoned(id),
-                },
+                Action::Start(id, revision) => {
+                    match self.snapshot.request(&revision, Target::Pool, None) {
+                        Some(request) => self.starts.begin(Owner::PoolPods(id), request, cx),
+                        None => self.pool.allocator.start_abandoned(id),
+                    }
+                }
                 Action::ClearServedLabel(pod) => self.pool.patch(&pod, PodPatch::ClearServed, cx),
                 Action::Delete(pod) => self.pool.delete(&pod, cx),
                 Action::Replace(pod, hang) => self.replace_hung(&pod, hang, cx),
@@ -297,16 +341,35 @@ impl FunctionController {
         let finished = self.starts.finish(cancels, cx);
         let any = !finished.is_empty();
         self.starts.take_spoiled().into_iter().for_each(|pod| self.pool.discard(pod, cx));
-        for (owner, result) in finished {
+        for (owner, ended) in finished {
             match owner {
-                Owner::PoolPods(id) => self.pool.start_ended(id, result, &mut self.snapshot, cx),
+                Owner::PoolPods(id) => {
+                    let was_verifying = self.snapshot.may_verify;
+                    self.pool.start_ended(id, ended, &mut self.snapshot, cx);
+                    if was_verifying && !self.snapshot.may_verify {
+                        self.release_uncalled_pod(cx);
+                    }
+                }
                 Owner::DeploymentPods(pod) => {
-                    let result = result.map(|result| result.map(|started| started.pod));
-                    self.deployment.start_ended(pod, result, &mut self.snapshot, cx);
+                    self.deployment.start_ended(pod, ended, &mut self.snapshot, cx);
                 }
             }
         }
         any
+    }
+
+    /// A pod that has only proved its code must not crowd out functions that are called.
+    fn release_uncalled_pod(&mut self, cx: &Context) {
+        let (tenant, now) = (&cx.key.namespace, cx.now.instant);
+        let is_wanted =
+            self.allocator().routers().next().is_some() || self.snapshot.provisioned_pods() > 0;
+        let Some(quota) = cx.caches.quota(tenant).filter(|_| !is_wanted) else { return };
+        let pods = cx.caches.pods(tenant);
+        let others = pods.iter().filter(|pod| pod.is_claimed() && !pod.is_for(cx.key)).count();
+        if 2 * quota.room_beside(others + 1) < quota.left {
+            let own: Vec<_> = self.allocator().last_uses(now).map(|(pod, _)| pod.clone()).collect();
+            own.iter().for_each(|pod| self.pool.allocator.drain(pod, now));
+        }
     }
 
     /// The allocator drains a hung pool pod by itself.
@@ -330,6 +393,7 @@ impl FunctionController {
         self.pool.close(cx);
         cx.tasks.clone().into_iter().for_each(|task| cx.cancel(Some(task)));
         self.watch_configs(false, cx);
+        self.report_use(false, cx);
         self.pool_use.hold(None, cx);
     }
 }
@@ -345,6 +409,14 @@ impl FunctionController {
         self.pool.pending()
     }
 
+    /// Whether it waits for its turn to load pending code into a pool pod.
+    pub fn awaits_verifying(&self) -> bool {
+        self.state == FunctionState::Serving
+            && self.snapshot.is_pooled()
+            && self.snapshot.needs_verifying()
+            && !self.snapshot.may_verify
+    }
+
     pub fn is_out_of_quota(&self) -> bool {
         self.snapshot.out_of_quota
     }
@@ -354,16 +426,31 @@ impl FunctionController {
         let poll = self.read_at.filter(|_| self.state.needs_polling()).map(|at| at + POLL_INTERVAL);
         let retry = self.read_at.filter(|_| self.is_cut_off).map(|at| at + OUTAGE_POLL_INTERVAL);
         let watches = self.snapshot.awaits_watches_until.filter(|_| self.state.exists());
-        let deadlines =
-            [self.allocator().deadline(), self.starts.deadline(), deployment, poll, retry, watches];
+        let window = self.provisioned_until.filter(|_| self.state.exists());
+        let deadlines = [
+            self.allocator().deadline(),
+            self.starts.deadline(),
+            deployment,
+            poll,
+            retry,
+            watches,
+            window,
+        ];
         deadlines.into_iter().flatten().min()
     }
 
     /// Whether nothing is lost by dropping it.
     pub fn is_idle(&self) -> bool {
         let is_needed = match self.state {
+            // Only a reading shows whether the function needs pods without a call.
+            FunctionState::AwaitingRouters => true,
             state if state.is_on_hold() => self.has_pods,
-            state => state.exists() && self.awaits_fix(),
+            state => {
+                let is_provisioned =
+                    self.snapshot.provisioned_pods() > 0 || self.provisioned_until.is_some();
+                state.exists()
+                    && (self.awaits_fix() || self.snapshot.needs_verifying() || is_provisioned)
+            }
         };
         !is_needed
             && self.allocator().is_empty()

@@ -1,13 +1,17 @@
 //! A function's pool pods: carries out what the allocator decides, and tells it what happens.
 
-use std::{collections::BTreeMap, net::Ipv4Addr, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::Ipv4Addr,
+    sync::Arc,
+};
 
 use model::{FunctionPod, PodId};
 use slots::{EndpointState, SlotAllocator, StartId};
 
 use super::{
     snapshot::Snapshot,
-    starts::{MAX_TRANSIENT_FAILURES, StartResult},
+    starts::{EndedStart, MAX_TRANSIENT_FAILURES},
 };
 use crate::{
     caches::TenantState,
@@ -22,6 +26,8 @@ struct PoolPod {
     /// The last write to it. A newer one cancels it.
     write: Option<u64>,
     labels: Labels,
+    /// Whether it has been given the label of a provisioned pod.
+    is_provisioned: bool,
 }
 
 /// Whose pod the labels in the cache say that it is. A reservation keeps other starts away from a
@@ -92,7 +98,7 @@ impl PoolPods {
     fn adopt(&mut self, pod: &Arc<FunctionPod>, labels: Labels, cx: &mut Context) {
         let address = pod.address.unwrap_or((Ipv4Addr::UNSPECIFIED, 0).into());
         self.allocator.adopt(pod.uid.clone(), address, pod.revision.clone(), cx.now.instant);
-        self.pods.insert(pod.uid.clone(), PoolPod { pod: pod.clone(), write: None, labels });
+        self.pods.insert(pod.uid.clone(), PoolPod::new(pod.clone(), labels));
         if !pod.is_serving() {
             // An abandoned claim, or a pod that an earlier leader was draining.
             self.allocator.drain(&pod.uid, cx.now.instant);
@@ -104,26 +110,26 @@ impl PoolPods {
     pub fn start_ended(
         &mut self,
         start: StartId,
-        result: StartResult,
+        EndedStart { revision, result }: EndedStart,
         snapshot: &mut Snapshot,
         cx: &mut Context,
     ) {
         match result {
             Some(Ok(Started { pod, address, revision, trace, reservation })) => {
                 self.transient_failures = 0;
-                snapshot.record(Ok(()), cx);
+                snapshot.record_load(&revision, Ok(()), cx);
                 self.allocator.start_succeeded(start, pod.uid.clone(), address, cx.now.instant);
                 let claim = Task::Claim { pod: pod.clone(), revision, trace, is_loaded: true };
                 let (id, write) = (pod.uid.clone(), reservation.as_ref().map(|_| cx.run(claim)));
                 let labels = reservation.map_or(Labels::Claimed, Labels::Claiming);
-                self.pods.insert(id.clone(), PoolPod { pod, write, labels });
+                self.pods.insert(id.clone(), PoolPod { write, ..PoolPod::new(pod, labels) });
                 self.catch_up(&id, snapshot, cx);
             }
             Some(Err(error))
                 if !error.is_transient || self.transient_failures >= MAX_TRANSIENT_FAILURES =>
             {
                 self.allocator.start_failed(start, cx.now.instant);
-                snapshot.record(Err(error.fault), cx);
+                snapshot.record_load(&revision, Err(error.fault), cx);
             }
             Some(Err(error)) => {
                 tracing::debug!(?error, "trying another pod");
@@ -137,7 +143,7 @@ impl PoolPods {
     /// Deletes a pod that a start has spoiled. The allocator never learns of it.
     pub fn discard(&mut self, UnclaimedPod { pod, reservation }: UnclaimedPod, cx: &mut Context) {
         let (id, labels) = (pod.uid.clone(), Labels::Unclaimed(reservation));
-        self.pods.insert(id.clone(), PoolPod { pod, write: None, labels });
+        self.pods.insert(id.clone(), PoolPod::new(pod, labels));
         self.delete(&id, cx);
     }
 
@@ -180,6 +186,23 @@ impl PoolPods {
         }
     }
 
+    /// Labels the provisioned pods, and no others. A pod's other writes go first.
+    pub fn label_provisioned(&mut self, is_provisioned: bool, cx: &mut Context) {
+        let wanted: BTreeSet<_> =
+            self.allocator.provisioned_pods().filter(|_| is_provisioned).collect();
+        for (id, own) in &mut self.pods {
+            if wanted.contains(id) != own.is_provisioned
+                && matches!(own.labels, Labels::Claimed)
+                && self.allocator.endpoint_state(id) == Some(EndpointState::Serving)
+                && own.write.is_none_or(|task| !cx.tasks.contains(&task))
+            {
+                own.is_provisioned = !own.is_provisioned;
+                let patch = PodPatch::SetProvisioned(own.is_provisioned);
+                own.write(Task::Patch(own.pod.clone(), patch, Retry::Always), cx);
+            }
+        }
+    }
+
     pub fn delete(&mut self, pod: &PodId, cx: &mut Context) {
         let Some(own) = self.pods.get_mut(pod) else { return };
         let grace = match own.labels {
@@ -210,6 +233,10 @@ impl PoolPods {
 }
 
 impl PoolPod {
+    fn new(pod: Arc<FunctionPod>, labels: Labels) -> Self {
+        Self { is_provisioned: pod.provisioned, pod, write: None, labels }
+    }
+
     fn write(&mut self, task: Task, cx: &mut Context) {
         cx.cancel(self.write);
         self.write = Some(cx.run(task));

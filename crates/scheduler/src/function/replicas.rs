@@ -1,9 +1,11 @@
 //! Scales a function's Deployment up from zero for a call, and down to `MinScale` once it is idle.
+//! In between, an HPA or the [`Autoscaler`] decides.
 
 use std::time::Instant;
 
 use slots::Usage;
 
+use super::autoscaler::Autoscaler;
 use crate::{
     caches::{Deployment, FunctionSpec},
     context::Context,
@@ -16,45 +18,72 @@ pub struct Replicas {
     used_at: Instant,
     /// It has been scaled down since its last use. If the autoscaler disagrees, it has its way.
     was_scaled_down: bool,
-    /// The Deployment as it was cached when it was last scaled up.
-    scaled_up_from: Option<Deployment>,
-    pub scale_down_at: Option<Instant>,
+    /// The number that was last written, and the Deployment as it was cached then.
+    written: Option<(i32, Deployment)>,
+    autoscaler: Autoscaler,
+    pub review_at: Option<Instant>,
 }
 
 impl Replicas {
     pub fn new(now: Instant) -> Self {
-        let (scaling, scaled_up_from, scale_down_at) = Default::default();
-        Self { scaling, used_at: now, was_scaled_down: false, scaled_up_from, scale_down_at }
+        let (scaling, written, autoscaler, review_at) = Default::default();
+        Self { scaling, used_at: now, was_scaled_down: false, written, autoscaler, review_at }
     }
 
+    /// `verifies` says that a pod is needed to try new code.
     pub fn scale(
         &mut self,
         deployment: &Deployment,
         spec: &FunctionSpec,
         usage: Usage,
+        verifies: bool,
         cx: &mut Context,
     ) {
-        let (now, is_in_use) = (cx.now.instant, usage.has_waiting_calls || usage.has_running_calls);
+        let (now, needs_pod) = (cx.now.instant, usage.has_waiting_calls || verifies);
+        let is_in_use = needs_pod || usage.has_running_calls;
         let used_at = if is_in_use { Some(now) } else { usage.last_use };
         if let Some(used_at) = used_at.filter(|used_at| *used_at > self.used_at) {
             (self.used_at, self.was_scaled_down) = (used_at, false);
         }
-        let current = self.scaling.map(|(wanted, _)| wanted).or(deployment.replicas).unwrap_or(0);
+        let unseen = self.written.as_ref().filter(|(_, cached)| cached == deployment);
+        let written = self.scaling.map(|(wanted, _)| wanted).or(unseen.map(|(wanted, _)| *wanted));
+        let current = written.or(deployment.replicas).unwrap_or(0);
         let idle_at = self.used_at + spec.idle_timeout;
-        let replicas = match current {
-            0 if usage.has_waiting_calls && self.scaled_up_from.as_ref() != Some(deployment) => {
-                spec.min_scale.max(1)
+        let is_idle = !is_in_use && idle_at <= now;
+        let replicas = match spec.target_concurrency {
+            _ if is_idle && current > spec.min_scale && !self.was_scaled_down => {
+                // Later reports of the same calls must not count as new use.
+                (self.used_at, self.was_scaled_down) = (now, true);
+                self.autoscaler = Autoscaler::default();
+                spec.min_scale
             }
-            _ if current <= spec.min_scale || is_in_use || self.was_scaled_down => return,
-            _ if idle_at > now => return self.scale_down_at = Some(idle_at),
-            _ => spec.min_scale,
+            _ if current == 0 && !needs_pod => return,
+            Some(target) => self.follow_calls(usage.open_calls.div_ceil(target), current, spec, cx),
+            None if current == 0 => spec.min_scale.max(1),
+            None => current,
         };
-        // Later reports of the same calls must not count as new use.
-        (self.used_at, self.was_scaled_down) = (now, !is_in_use);
-        self.scaled_up_from = is_in_use.then(|| deployment.clone());
-        self.stop(cx);
-        let task = cx.run(Task::Scale { deployment: deployment.name.clone(), replicas });
-        self.scaling = Some((replicas, task));
+        let may_idle = replicas > spec.min_scale && !is_in_use && !self.was_scaled_down;
+        self.review_at = self.review_at.into_iter().chain(may_idle.then_some(idle_at)).min();
+        if replicas != current {
+            cx.cancel(self.scaling.take().map(|(_, task)| task));
+            let task = cx.run(Task::Scale { deployment: deployment.name.clone(), replicas });
+            (self.scaling, self.written) =
+                (Some((replicas, task)), Some((replicas, deployment.clone())));
+        }
+    }
+
+    fn follow_calls(
+        &mut self,
+        needed: u32,
+        current: i32,
+        spec: &FunctionSpec,
+        cx: &Context,
+    ) -> i32 {
+        let needed = needed.try_into().unwrap_or(i32::MAX).min(spec.max_scale);
+        let replicas =
+            self.autoscaler.replicas(needed.max(spec.min_scale).max(1), current, cx.now.instant);
+        self.review_at = self.autoscaler.deadline();
+        replicas.min(spec.max_scale.max(1))
     }
 
     pub fn task_ended(&mut self, task: u64) {
@@ -62,11 +91,11 @@ impl Replicas {
     }
 
     pub fn stop(&mut self, cx: &mut Context) {
-        self.scale_down_at = None;
+        self.review_at = None;
         cx.cancel(self.scaling.take().map(|(_, task)| task));
     }
 
     pub fn is_idle(&self) -> bool {
-        self.scaling.is_none() && self.scale_down_at.is_none()
+        self.scaling.is_none() && self.review_at.is_none()
     }
 }

@@ -1,6 +1,6 @@
 //! One function's running starts.
 
-use std::{collections::BTreeMap, time::Instant};
+use std::{collections::BTreeMap, sync::Arc, time::Instant};
 
 use model::PodId;
 use slots::StartId;
@@ -21,8 +21,11 @@ pub enum Owner {
     DeploymentPods(Option<PodId>),
 }
 
-/// `None` means that the start was cancelled.
-pub type StartResult = Option<Result<Started, StartError>>;
+pub struct EndedStart {
+    pub revision: Arc<str>,
+    /// `None` means that the start was cancelled.
+    pub result: Option<Result<Started, StartError>>,
+}
 
 #[derive(Default)]
 pub struct Starts {
@@ -50,12 +53,12 @@ impl Starts {
     }
 
     /// Removes the starts that have ended. With `cancels`, it removes the others too.
-    pub fn finish(&mut self, cancels: bool, cx: &mut Context) -> Vec<(Owner, StartResult)> {
+    pub fn finish(&mut self, cancels: bool, cx: &mut Context) -> Vec<(Owner, EndedStart)> {
         let ended = self.running.extract_if(.., |_, (_, start)| cancels || start.has_ended());
         let finish = |(_, (owner, mut start)): (_, (_, Start))| {
             let result = start.finish(cx);
             self.spoiled.append(&mut start.spoiled);
-            (owner, result)
+            (owner, EndedStart { revision: start.revision().clone(), result })
         };
         ended.map(finish).collect()
     }

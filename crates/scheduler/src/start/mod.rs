@@ -153,6 +153,10 @@ impl Start {
         self.state == PodState::Throttled && self.timer.is_none()
     }
 
+    pub fn revision(&self) -> &Arc<str> {
+        &self.request.revision
+    }
+
     pub fn has_ended(&self) -> bool {
         matches!(self.state, PodState::Ready | PodState::Failed(_))
     }

@@ -28,7 +28,7 @@ impl Selector {
 
     /// The oldest started pod, on a node that answers.
     pub fn warm_pod(&mut self, code: &Code, cx: &Context) -> Selected {
-        if self.tried.len() >= MAX_CLAIMS {
+        if code.needs_own_pod || self.tried.len() >= MAX_CLAIMS {
             return Ok((Selection::Nothing, None));
         }
         let is_suspect =
@@ -45,6 +45,9 @@ impl Selector {
 
 /// How many of the pool's pods could be loaded at once.
 pub fn count_warm_pods(code: &Code, cx: &Context) -> usize {
+    if code.needs_own_pod {
+        return 0;
+    }
     pool(code, cx).filter(|pod| pod.healthy && !pod.on_lost_node && !cx.is_reserved(pod)).count()
 }
 

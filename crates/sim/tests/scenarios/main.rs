@@ -2,17 +2,20 @@
 //! `checks.rs` hold throughout.
 #![cfg(test)]
 
+mod autoscaling;
 mod bursts;
 mod deployments;
 mod failover;
 mod hung_pods;
 mod pod_faults;
+mod provisioned;
 mod quota;
 mod references;
 mod replay;
 mod slots;
 mod unclaimed_pods;
 mod updates;
+mod verified_deploys;
 
 use std::{
     panic::{AssertUnwindSafe, catch_unwind},

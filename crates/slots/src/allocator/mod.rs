@@ -8,6 +8,7 @@ mod policy;
 mod router_slots;
 mod scaling;
 mod sharing;
+mod trial;
 
 use std::{
     collections::BTreeMap,
@@ -18,6 +19,7 @@ use std::{
 
 use self::{
     backlog::Backlog, crash_loop::CrashLoop, handovers::Handovers, router_slots::RouterSlots,
+    trial::Trial,
 };
 pub use self::{
     hung::Hang,
@@ -81,6 +83,7 @@ pub struct SlotAllocator {
     by_router: BTreeMap<RouterId, RouterSlots>,
     starts: BTreeMap<StartId, Start>,
     last_start_id: u64,
+    trial: Trial,
     /// The revision that loaded last.
     last_loaded: Option<Arc<str>>,
     last_use: Option<Instant>,
@@ -106,6 +109,7 @@ impl Default for SlotAllocator {
             by_router: BTreeMap::new(),
             starts: BTreeMap::new(),
             last_start_id: 0,
+            trial: Trial::default(),
             last_loaded: None,
             last_use: None,
             last_call: None,
@@ -233,7 +237,9 @@ impl SlotAllocator {
         address: SocketAddr,
         now: Instant,
     ) {
-        if let Some(Start { revision, began, is_warm }) = self.starts.remove(&start) {
+        if let Some(revision) = self.trial.end(start) {
+            self.adopt(id, address, revision, now);
+        } else if let Some(Start { revision, began, is_warm }) = self.starts.remove(&start) {
             self.backlog.record_start(is_warm, began, now);
             self.handovers = Handovers::default();
             if self.mode.revision() == Some(&revision) {
@@ -247,6 +253,12 @@ impl SlotAllocator {
     /// Backs off starts of that revision. Calls are rejected meanwhile, unless a pod is serving.
     pub fn start_failed(&mut self, start: StartId, now: Instant) {
         let revision = self.starts.remove(&start).map(|start| start.revision);
+        // A revision that has failed may come back as a trial, which must not follow at once.
+        if let Some(failed) =
+            self.trial.end(start).or(revision.clone().filter(|_| !self.has_trial_policy()))
+        {
+            self.trial.back_off(failed, now);
+        }
         if revision.is_some()
             && revision.as_ref() == self.mode.revision()
             && self.backoff_until.is_none()
@@ -260,6 +272,7 @@ impl SlotAllocator {
 
     /// Forgets a start that ended through no fault of the function. Another may follow at once.
     pub fn start_abandoned(&mut self, start: StartId) {
+        self.trial.end(start);
         self.starts.remove(&start);
     }
 
@@ -285,6 +298,7 @@ impl SlotAllocator {
                 self.trim_grants(policy.slots_per_pod);
                 self.share_slots(&policy, now);
                 let capacity = self.start_pods(&policy, now, supply, &mut actions);
+                self.start_trial(&policy, now, &mut actions);
                 self.is_starved = capacity == Capacity::AtLimit && self.usage().has_waiting_calls;
                 if self.hang_deadlines(&policy).any(|(.., at)| at <= now) {
                     self.replace_hung(&policy, now, &mut actions);
@@ -315,7 +329,11 @@ impl SlotAllocator {
             Mode::Wait => return None,
             Mode::Serve(policy) => {
                 let hangs = self.hang_deadlines(policy).map(|(.., at)| at);
-                self.idle_deadlines(policy).map(|(_, at)| at).chain(hangs).min()
+                self.idle_deadlines(policy)
+                    .map(|(_, at)| at)
+                    .chain(hangs)
+                    .chain(self.trial.backoff_until)
+                    .min()
             }
             Mode::Close => None,
         };
@@ -339,7 +357,7 @@ impl SlotAllocator {
     pub fn is_empty(&self) -> bool {
         self.pods.is_empty()
             && self.by_router.is_empty()
-            && self.starts.is_empty()
+            && self.starting() == 0
             && self.failures == 0
             && self.crashes.deadline().is_none()
     }
@@ -355,7 +373,13 @@ impl SlotAllocator {
     }
 
     pub fn starting(&self) -> usize {
-        self.starts.len()
+        self.starts.len() + self.trial.count()
+    }
+
+    /// Whether it would start a pod for `min_pods`, if the tenant's limit had room.
+    pub fn lacks_pods(&self) -> bool {
+        let Mode::Serve(policy) = &self.mode else { return false };
+        policy.revision.is_some() && !self.is_backing_off() && self.missing_pods(policy) > 0
     }
 
     pub fn routers(&self) -> impl Iterator<Item = &RouterId> {
@@ -371,6 +395,10 @@ impl SlotAllocator {
                 .by_router
                 .values()
                 .any(|router_slots| router_slots.is_responsive() && router_slots.waiting > 0),
+            open_calls: (self.by_router.values().filter(|it| it.is_responsive()))
+                .fold(0, |sum: u32, it| {
+                    sum.saturating_add(it.open_calls).saturating_add(it.waiting)
+                }),
             has_running_calls: self.by_router.values().any(is_busy),
             last_use: self.last_use,
             last_call: self.last_call,
@@ -379,6 +407,24 @@ impl SlotAllocator {
 
     fn serving(&self) -> impl Iterator<Item = (&PodId, &Pod)> {
         self.pods.iter().filter(|(_, pod)| pod.state == EndpointState::Serving)
+    }
+
+    fn is_backing_off(&self) -> bool {
+        self.backoff_until.is_some() || self.crashes.is_backing_off()
+    }
+
+    fn has_trial_policy(&self) -> bool {
+        matches!(&self.mode, Mode::Serve(policy) if policy.trial.is_some())
+    }
+
+    /// The pods and starts that count towards `max_pods`.
+    fn counted_pods(&self) -> usize {
+        self.pods.values().filter(|pod| !pod.unreachable).count() + self.starting()
+    }
+
+    fn next_start_id(&mut self) -> StartId {
+        self.last_start_id += 1;
+        StartId(self.last_start_id)
     }
 
     fn is_serving(&self, id: &str) -> bool {

@@ -13,6 +13,8 @@ pub struct Policy {
     /// The revision that new pods load. `None` when no pod can start; serving pods then keep
     /// serving.
     pub revision: Option<Arc<str>>,
+    /// A newer revision, which is tried on one more pod while pods of `revision` serve.
+    pub trial: Option<Arc<str>>,
     /// Whether the function has Deployment pods, or soon will. Calls are then never rejected, and a
     /// pod of `revision` is started to take over from the Deployment pods.
     pub has_deployment_pods: bool,
@@ -21,6 +23,8 @@ pub struct Policy {
     pub slots_per_pod: u32,
     pub max_pods: usize,
     pub retained_pods: usize,
+    /// The pods to start and keep, with or without calls.
+    pub min_pods: usize,
     pub single_use: bool,
     pub idle_timeout: Duration,
     /// A draining pod is deleted after this long, even if a router has not released its slots.
@@ -41,6 +45,8 @@ pub struct Supply {
 pub struct Usage {
     pub has_waiting_calls: bool,
     pub has_running_calls: bool,
+    /// The calls that wait, or run on Deployment pods.
+    pub open_calls: u32,
     pub last_use: Option<Instant>,
     /// Unlike `last_use`, this does not advance when a router disappears without a final report.
     pub last_call: Option<Instant>,
@@ -63,8 +69,8 @@ pub struct StartId(pub(super) u64);
 #[derive(Clone, Debug, PartialEq)]
 pub enum Action {
     Assign(RouterId, Assignment),
-    /// Load the policy's revision into a new pod, then call `start_succeeded` or `start_failed`.
-    Start(StartId),
+    /// Load this revision into a new pod, then call `start_succeeded` or `start_failed`.
+    Start(StartId, Arc<str>),
     /// Clear the pod's `served` label, so that routers that cannot reach the executor avoid the
     /// pod.
     ClearServedLabel(PodId),

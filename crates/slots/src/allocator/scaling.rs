@@ -6,7 +6,7 @@ use std::{
 };
 
 use super::{
-    Action, EndpointState, Pod, Policy, SlotAllocator, Start, StartId, Supply, backlog::Load,
+    Action, EndpointState, Mode, Pod, Policy, SlotAllocator, Start, Supply, backlog::Load,
 };
 use crate::{Capacity, PodId};
 
@@ -18,9 +18,13 @@ const PARALLEL_STARTS: usize = 4;
 impl SlotAllocator {
     /// Drains pods that are outdated, over `max_pods` or idle.
     pub(super) fn retire_pods(&mut self, policy: &Policy, now: Instant) {
-        let replaced = self.serving().any(|(_, pod)| policy.is_current(pod));
+        // Outdated pods all stay until one is replaced, and then as many as `min_pods` needs.
+        let kept = match self.serving().filter(|(_, pod)| policy.is_current(pod)).count() {
+            0 => usize::MAX,
+            current => policy.min_pods.saturating_sub(current),
+        };
         let outdated: Vec<_> =
-            self.serving().filter(|(_, pod)| replaced && !policy.is_current(pod)).map(id).collect();
+            self.serving().filter(|(_, pod)| !policy.is_current(pod)).skip(kept).map(id).collect();
         outdated.iter().for_each(|pod| self.drain(pod, now));
 
         let surplus: Vec<_> = self.serving().skip(policy.max_pods).map(id).collect();
@@ -29,6 +33,18 @@ impl SlotAllocator {
         let idle: Vec<_> =
             self.idle_deadlines(policy).filter(|(_, at)| *at <= now).map(id).collect();
         idle.iter().for_each(|pod| self.drain(pod, now));
+    }
+
+    /// The serving pods that make up `min_pods`.
+    pub fn provisioned_pods(&self) -> impl Iterator<Item = &PodId> {
+        let count = if let Mode::Serve(policy) = &self.mode { policy.min_pods } else { 0 };
+        self.serving().take(count).map(|(id, _)| id)
+    }
+
+    /// How many more pods of the policy's revision `min_pods` needs, beside those that are starting.
+    pub(super) fn missing_pods(&self, policy: &Policy) -> usize {
+        let current = self.serving().filter(|(_, pod)| policy.is_current(pod)).count();
+        policy.min_pods.saturating_sub(current + self.starts.len())
     }
 
     /// When each serving pod was last in use.
@@ -56,13 +72,13 @@ impl SlotAllocator {
         // Calls go to the first pods, so those are the ones to retain.
         let retained = if policy.single_use { 0 } else { policy.retained_pods };
         self.serving()
-            .skip(retained)
+            .skip(retained.max(policy.min_pods))
             .filter(move |(id, _)| !has_waiting_calls && !may_be_in_use(id))
             .filter_map(|(id, pod)| Some((id, pod.last_use.checked_add(policy.idle_timeout)?)))
     }
 
     /// Starts pods for calls that no slot can be found for, for routers that keep taking each
-    /// other's last slot, and to replace an outdated revision.
+    /// other's last slot, for `min_pods`, and to replace an outdated revision.
     pub(super) fn start_pods(
         &mut self,
         policy: &Policy,
@@ -71,8 +87,7 @@ impl SlotAllocator {
         actions: &mut Vec<Action>,
     ) -> Capacity {
         let serving = self.serving().count();
-        let is_backing_off = self.backoff_until.is_some() || self.crashes.is_backing_off();
-        let Some(revision) = policy.revision.as_ref().filter(|_| !is_backing_off) else {
+        let Some(revision) = policy.revision.as_ref().filter(|_| !self.is_backing_off()) else {
             self.polling_until = None;
             return match serving + self.starts.len() {
                 _ if policy.has_deployment_pods => Capacity::Growing,
@@ -98,23 +113,25 @@ impl SlotAllocator {
         let last_loaded = serves_current || self.last_loaded.as_ref() == Some(revision);
         let replacing = (serving > 0 || policy.has_deployment_pods) && !serves_current;
         // A pod that was never claimed has no known revision.
-        let rolling =
-            self.pods.values().any(|pod| !policy.is_current(pod) && !pod.revision.is_empty());
-        let reachable = self.pods.values().filter(|pod| !pod.unreachable).count();
-        let headroom = (policy.max_pods.saturating_add(rolling.into()))
-            .saturating_sub(reachable + self.starts.len());
+        let rolling = self.trial.count() > 0
+            || self.pods.values().any(|pod| !policy.is_current(pod) && !pod.revision.is_empty());
+        let headroom =
+            policy.max_pods.saturating_add(rolling.into()).saturating_sub(self.counted_pods());
         // Code that has never loaded is tried on one pod, so that it cannot use up the pool.
         let running =
             self.starts.values().filter(|starting| starting.revision == *revision).count();
         let parallel =
             if last_loaded { serving.max(PARALLEL_STARTS) } else { 1 }.saturating_sub(running);
 
-        let replacements = usize::from(replacing && running == 0);
+        let missing = self.missing_pods(policy);
+        let has_outdated = self.serving().any(|(_, pod)| !policy.is_current(pod));
+        let replacements =
+            usize::from((replacing || (missing > 0 && has_outdated)) && running == 0);
         let (allowed, supply) = (headroom.min(parallel), LazyCell::new(supply));
         let useful = (0..shortfall.min(allowed))
             .take_while(|extra| self.is_start_useful(policy, need, *extra, supply.warm_pods, now))
             .count();
-        let needed = useful.max(replacements).min(allowed);
+        let needed = useful.max(missing).max(replacements).min(allowed);
         // An update may exceed the tenant's limit by a pod, or a tenant at its limit could never update.
         let mut count =
             if needed > replacements { needed.min(supply.quota.max(replacements)) } else { needed };
@@ -127,10 +144,9 @@ impl SlotAllocator {
         if count == 0 || replacing || adds_spare || self.reports_are_fresh(now) {
             self.polling_until = None;
             for extra in 0..count {
-                self.last_start_id += 1;
-                let (id, is_warm) = (StartId(self.last_start_id), extra < supply.warm_pods);
+                let (id, is_warm) = (self.next_start_id(), extra < supply.warm_pods);
                 self.starts.insert(id, Start { revision: revision.clone(), began: now, is_warm });
-                actions.push(Action::Start(id));
+                actions.push(Action::Start(id, revision.clone()));
             }
         }
         let has_no_pod = self.pods.is_empty() && !policy.has_deployment_pods;

@@ -69,7 +69,10 @@ impl Bench {
         spec["package"] = json!({"packageref": {"name": NAME, "namespace": tenant}});
         spec["InvokeStrategy"] =
             json!({"StrategyType": "execution", "ExecutionStrategy": strategy});
-        self.api.create("functions", tenant, &resource("Function", name, spec)).await
+        let mut function = resource("Function", name, spec);
+        // A cold start can be timed only if the call is what loads the code.
+        function["metadata"]["annotations"] = json!({"fissile.io/verify": "never"});
+        self.api.create("functions", tenant, &function).await
     }
 
     /// A Function and its trigger. Returns the path.

@@ -61,7 +61,7 @@ async fn furnish<'a>(tenant: &'a Namespace<'_>, life: usize) -> Result<Function<
         tenant.pool(0).await?;
         let function = tenant.function("f");
         let code = format!("{} in life {life}", function.code);
-        function.code(code).apply().await
+        function.code(code).verified().apply().await
     })
     .await
 }

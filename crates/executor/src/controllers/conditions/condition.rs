@@ -1,6 +1,7 @@
 //! A desired condition that owns its message.
 
-use model::{DesiredCondition, Fault};
+use fission_api::conditions::READY;
+use model::{DesiredCondition, Fault, reasons};
 
 pub struct Condition {
     type_: &'static str,
@@ -11,6 +12,13 @@ pub struct Condition {
 impl Condition {
     pub fn new(type_: &'static str, status: bool, reason: &'static str, message: &str) -> Self {
         Self { type_, status, why: Fault::new(reason, message) }
+    }
+
+    pub fn ready(outcome: Result<(), Fault>, message: &str) -> Self {
+        match outcome {
+            Ok(()) => Self::new(READY, true, reasons::AVAILABLE, message),
+            Err(why) => Self { type_: READY, status: false, why },
+        }
     }
 
     pub fn desired(&self) -> DesiredCondition<'_> {

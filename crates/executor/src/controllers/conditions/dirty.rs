@@ -5,7 +5,7 @@ use std::{collections::HashSet, sync::Arc};
 
 use dashmap::DashMap;
 
-use crate::caches::Function;
+use crate::definition::Function;
 
 /// The Functions of one tenant that need a reconcile.
 #[derive(Default)]

@@ -1,9 +1,12 @@
-//! Reconciles the conditions of a tenant's Functions and Environments, and writes nothing else.
+//! Reconciles the conditions of a tenant's Functions, FunctionVersions and Environments, and writes nothing else.
 
 mod condition;
 mod deployments;
 mod dirty;
+mod functions;
+mod provisioned;
 mod quota;
+mod rollout;
 mod settling;
 mod subscription;
 
@@ -15,10 +18,7 @@ use std::{
 
 use async_trait::async_trait;
 use dashmap::DashSet;
-use fission_api::{
-    EnvironmentSpec, ExecutorType, FunctionSpec, Status,
-    conditions::{POD_REPLACED, READY},
-};
+use fission_api::{EnvironmentSpec, ExecutorType, Status};
 use futures::future::try_join_all;
 use model::{DesiredCondition, Fault, Limit, reasons};
 use ns_lifecycle::{KeyQueue, NamespaceSubscriber, Scope, Tenant};
@@ -31,26 +31,13 @@ use self::{
     settling::Settling,
 };
 use crate::{
-    caches::Function,
     context::Context,
-    outcomes::{Attempt, Outcome},
-    packages::package_ready,
+    outcomes::Attempt,
     pools::{self, Pool},
-    revision::{Blocked, Revision},
 };
 pub use subscription::{Conditions, subscribe};
 
 const FULLY_SUPPORTED: &str = "FullySupported";
-/// Failure reasons that show only when a pod is started, in addition to the fetcher's reasons.
-const POD_REASONS: [&str; 7] = [
-    reasons::UNSCHEDULABLE,
-    reasons::IMAGE_PULL_FAILED,
-    "QuotaExceeded",
-    "PodRefused",
-    reasons::POD_FAILED,
-    reasons::CONTAINER_FAILED,
-    reasons::START_RATE_REACHED,
-];
 
 /// Half of a tenant's concurrent API writes, so that its cold starts never wait behind status
 /// writes.
@@ -66,15 +53,6 @@ struct Controller {
     /// Tenants whose reconcile ran out of time with work left.
     unfinished: KeyQueue<Arc<str>>,
     settling: Settling,
-}
-
-fn ready<'a>(outcome: &'a Outcome, message: &'a str) -> DesiredCondition<'a> {
-    match outcome {
-        Ok(()) => {
-            DesiredCondition { type_: READY, status: true, reason: reasons::AVAILABLE, message }
-        }
-        Err(fault) => fault.condition(READY),
-    }
 }
 
 /// The `FullySupported` condition. It is added when a field first has no effect, and stays after
@@ -135,100 +113,11 @@ impl Controller {
         let condition = quota.on_pool(pool).filter(|condition| {
             outcome.is_ok() || condition.why.reason != reasons::POD_LIMIT_REACHED
         });
-        let plain = ready(&outcome, "functions can run in it");
-        let mut desired = vec![condition.as_ref().map_or(plain, Condition::desired)];
+        let ready =
+            condition.unwrap_or_else(|| Condition::ready(outcome, "functions can run in it"));
+        let mut desired = vec![ready.desired()];
         desired.extend(support(&environment.status, ignored.as_ref()));
         environment.set_conditions::<EnvironmentSpec>(client, &desired).await
-    }
-
-    /// The outcome for the `Ready` condition. `None` keeps the stored condition, as when it reports
-    /// a failed start that this leader has not retried.
-    fn outcome_of(
-        &self,
-        function: &Function,
-        revision: &Result<Revision, Blocked>,
-    ) -> Option<Outcome> {
-        let (outcomes, tenant, uid) = (&self.cx.outcomes, &function.namespace, &function.uid);
-        if let Err(Blocked::By(fault)) = revision {
-            return Some(Err(fault.clone()));
-        }
-        let executor = function.spec.as_ref().ok()?.spec.executor_type().as_str();
-        let tried = outcomes
-            .get(tenant, uid, Attempt::Objects(executor))
-            .or_else(|| outcomes.get(tenant, uid, Attempt::Pod));
-        let stored = function
-            .status
-            .condition(READY)
-            .filter(|ready| ready.observed_generation == function.generation);
-        let start_failed_earlier = stored.is_some_and(|ready| {
-            use fetcher_api::Reason::{
-                ConfigMapNotFound, NotSupported, PackageNotFound, SecretNotFound,
-            };
-            // These faults are detected without starting a pod. None was detected above, so they
-            // are fixed.
-            let shows_without_start = |reason: &fetcher_api::Reason| match reason {
-                PackageNotFound | NotSupported => true,
-                SecretNotFound | ConfigMapNotFound => revision.is_ok(),
-                _ => ready.message.starts_with("Package "),
-            };
-            let load_reasons = fetcher_api::Reason::ALL
-                .iter()
-                .filter(|reason| !shows_without_start(reason))
-                .map(|reason| reason.as_str());
-            load_reasons.chain(POD_REASONS).any(|reason| reason == ready.reason)
-        });
-        tried.or((!start_failed_earlier).then_some(Ok(())))
-    }
-
-    async fn reconcile_function(
-        &self,
-        function: &Arc<Function>,
-        quota: &QuotaStatus,
-    ) -> anyhow::Result<()> {
-        let reference =
-            function.spec.as_ref().ok().map(|definition| &definition.spec.package.package_ref);
-        let packages = &self.cx.caches.packages;
-        let package = reference.and_then(|named| packages.get(&function.namespace, &named.name));
-        let Context { caches, configs, outcomes, .. } = &*self.cx;
-        let revision = Revision::of(caches, function, configs);
-        let outcome = self.outcome_of(function, &revision);
-        let condition = quota.on_function(&self.cx, function);
-        let condition = condition.filter(|condition| !condition.status || outcome == Some(Ok(())));
-        let plain = outcome.as_ref().map(|outcome| ready(outcome, "it can be called"));
-        let mut desired = Vec::from_iter(condition.as_ref().map(Condition::desired).or(plain));
-        let ignored = function.spec.as_ref().ok().and_then(|definition| {
-            ignored(definition.spec.ignored_fields(), &function.unknown_fields)
-        });
-        desired.extend(support(&function.status, ignored.as_ref()));
-        desired.extend(package.and_then(|package| package_ready(function, &package)));
-        let loss = outcomes
-            .get(&function.namespace, &function.uid, Attempt::PodLost)
-            .and_then(Result::err);
-        desired.extend(
-            loss.iter()
-                .map(|loss| DesiredCondition { status: true, ..loss.condition(POD_REPLACED) }),
-        );
-        let deployment_conditions = match &revision {
-            Err(Blocked::ConfigsUnread) => Vec::new(),
-            revision => {
-                let has_fault = matches!(outcome, Some(Err(_)));
-                let revision = revision.as_ref().ok();
-                deployments::conditions(caches, &self.settling, function, revision, has_fault)
-            }
-        };
-        desired.extend(deployment_conditions.iter().map(Condition::desired));
-        if reference
-            .is_some_and(|named| self.cx.package_edits.expects_function_update(function, named))
-        {
-            return Ok(());
-        }
-        // Fission's CLI sets the Package reference's `resourceVersion`. A status write after one of
-        // its updates could make the next update conflict, so a working Function of the CLI's gets
-        // no `observedGeneration`, and a spec edit alone causes no write.
-        let is_from_cli = reference.is_some_and(|named| !named.resource_version.is_empty());
-        let works = desired.iter().any(|condition| condition.type_ == READY && condition.status);
-        let generation = function.generation.filter(|_| !(is_from_cli && works));
-        function.set_conditions_of::<FunctionSpec>(&self.cx.client, &desired, generation).await
     }
 }
 
@@ -247,7 +136,10 @@ impl NamespaceSubscriber for Controller {
             (QuotaStatus::of(&self.cx, tenant), caches.functions.list(tenant));
         let pools = pools::of(&self.cx, tenant, quota.quota.as_ref());
         let environments = pools.iter().map(|pool| &*pool.environment.uid);
-        let uids: HashSet<_> = environments.chain(functions.iter().map(|f| &*f.uid)).collect();
+        let versions = caches.active_versions(tenant);
+        let all = functions.iter().chain(versions.iter().map(|version| &version.function));
+        let uids: HashSet<_> = environments.chain(all.map(|function| &*function.uid)).collect();
+        self.cx.loads.retain(tenant, |uid| uids.contains(uid));
         self.cx.outcomes.retain(tenant, |uid| uids.contains(uid));
         self.settling.retain(tenant, |uid| uids.contains(uid));
         caches.tenant_configs.set_limit_reached(tenant, Limit::Pods, quota.is_reached(&pools));
@@ -263,6 +155,9 @@ impl NamespaceSubscriber for Controller {
         let mut taken = Batch { backlog: &self.backlog, functions };
         for pool in &pools {
             self.reconcile_environment(pool, &quota).await?;
+        }
+        for version in &versions {
+            self.reconcile_version(version, &quota).await?;
         }
         let began = Instant::now();
         while !taken.functions.is_empty() && began.elapsed() < MAX_RECONCILE_TIME {
@@ -292,5 +187,6 @@ impl NamespaceSubscriber for Controller {
         self.settling.retain(&tenant.name, |_| false);
         self.cx.caches.tenant_configs.set_limit_reached(&tenant.name, Limit::Pods, false);
         self.cx.outcomes.retain(&tenant.name, |_| false);
+        self.cx.loads.retain(&tenant.name, |_| false);
     }
 }

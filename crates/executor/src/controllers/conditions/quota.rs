@@ -1,13 +1,16 @@
 //! The conditions that report a tenant's `pods` limit and its suspension.
 
-use fission_api::{ExecutorType, conditions::READY};
+use fission_api::{
+    ExecutorType,
+    conditions::{PROVISIONED, READY},
+};
 use model::{Fault, reasons::POD_LIMIT_REACHED};
 use scheduler::{quota::Quota, sleep::State};
 
 use super::condition::Condition;
 use crate::{
-    caches::{Function, key_of},
     context::Context,
+    definition::{Function, key_of},
     outcomes::Attempt,
     pools::Pool,
     quota,
@@ -69,7 +72,9 @@ impl QuotaStatus {
     /// Whether a change elsewhere in the tenant may alter the Function's condition.
     pub fn may_affect(&self, function: &Function) -> bool {
         let is_capped = self.quota.as_ref().is_some_and(|quota| quota.cap(&function.uid).is_some());
-        (is_capped && !self.suspended) || reports_pod_limit(function)
+        (is_capped && !self.suspended)
+            || reports_pod_limit(function)
+            || function.status.condition(PROVISIONED).is_some_and(|it| it.status != "True")
     }
 
     fn suspension(&self) -> Option<Condition> {

@@ -2,6 +2,7 @@
 //!
 //! Routers stop calling an old pod only when their own watches show it as terminating. And the
 //! executor may see a Function's edit before an earlier edit of its Package, Environment or Secret.
+//! The same wait keeps status writes away from a series of updates by Fission's CLI.
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
@@ -13,8 +14,8 @@ use crate::delay_queue::DelayQueue;
 /// Far more than a working watch lags.
 const SETTLE_TIME: Duration = Duration::from_secs(3);
 
-/// A Function's generation and revision.
-pub type Rollout = (Option<i64>, Arc<str>);
+/// A Function's generation and revision, and whether its rollout looks complete.
+pub type Rollout = (Option<i64>, Arc<str>, bool);
 
 /// When each Function's rollout will have settled, by the Function's UID.
 type Deadlines = HashMap<Arc<str>, (Rollout, Instant)>;
@@ -32,7 +33,7 @@ impl Default for Settling {
 }
 
 impl Settling {
-    /// Whether the rollout has looked complete for `SETTLE_TIME`. The first call starts the clock.
+    /// Whether the rollout has looked like this for `SETTLE_TIME`. The first call starts the clock.
     pub fn has_settled(&self, tenant: &Arc<str>, uid: &Arc<str>, rollout: Rollout) -> bool {
         let mut deadlines = self.tenants.entry(tenant.clone()).or_default();
         if let Some((_, deadline)) = deadlines.get(uid).filter(|(known, _)| *known == rollout) {
@@ -59,7 +60,7 @@ mod tests {
     async fn a_rollout_settles_only_if_it_has_not_changed_for_the_whole_time() {
         let (settling, tenant, uid) = (Settling::default(), "a".into(), "1".into());
         let check =
-            |revision: &str| settling.has_settled(&tenant, &uid, (Some(2), revision.into()));
+            |revision: &str| settling.has_settled(&tenant, &uid, (Some(2), revision.into(), true));
         assert!(!check("old"));
         tokio::time::advance(SETTLE_TIME / 2).await;
         assert!(!check("new"), "the Package's edit has arrived late");

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use fission_api::conditions::{READY, ROLLED_OUT};
+use fission_api::conditions::READY;
 use model::{Limit, reasons::POD_LIMIT_REACHED};
 use ns_lifecycle::{Cache, Change, NamespaceManager, Subscription};
 
@@ -98,6 +98,10 @@ pub fn subscribe(manager: &NamespaceManager, cx: &Arc<Context>) -> Conditions {
     conditions.depend_on(&caches.packages, |change, dirty| {
         dirty.packages.insert(change.name.clone());
     });
+    conditions.depend_on(&caches.versions.cache, |change, dirty| {
+        let versions = change.old.iter().chain(&change.new);
+        dirty.functions.extend(versions.map(|version| (*version.function_uid).into()));
+    });
     let subscription = &conditions.subscription;
     subscription.depend_on_some(&caches.broker_triggers, tenant_if_connectors_changed);
     subscription.depend_on_some(&caches.autoscalers.cache, tenant_if_resized(&caches.placement));
@@ -107,17 +111,19 @@ pub fn subscribe(manager: &NamespaceManager, cx: &Arc<Context>) -> Conditions {
             .map(|owned| owned.as_ref().map(|owned| (&owned.problem, owned.used_at)));
         (old != new).then(|| placement.tenant_of(&change.namespace).to_owned())
     });
-    // The next two listeners follow the rollout of a Function's Deployment.
+    subscription.depend_on(&caches.versions.aliases);
+    // The next two listeners follow a Function's rollout, and its provisioned pods.
     let controller = conditions.controller.clone();
     subscription.depend_on_some(&caches.pods, move |change| {
-        let [was, is] =
-            [&change.old, &change.new].map(|pod| pod.as_ref().is_some_and(|pod| pod.is_serving()));
-        let key =
-            change.new.as_ref().or(change.old.as_ref())?.function.as_ref().filter(|_| was != is)?;
-        let function = controller.cx.caches.function(key)?;
-        function.status.condition(ROLLED_OUT)?;
-        controller.mark(&key.namespace, |dirty| dirty.functions.extend([key.uid.clone()]));
-        Some(key.namespace.to_string())
+        let [was, is] = [&change.old, &change.new].map(|pod| {
+            let pod =
+                pod.as_ref().filter(|pod| !pod.terminating && pod.functions().next().is_some())?;
+            Some((pod.is_serving(), pod.provisioned && pod.healthy, &pod.hosted))
+        });
+        let keys = || change.old.iter().chain(&change.new).flat_map(|pod| pod.functions());
+        let tenant = &keys().next().filter(|_| was != is)?.namespace;
+        controller.mark(tenant, |dirty| dirty.functions.extend(keys().map(|key| key.uid.clone())));
+        Some(tenant.to_string())
     });
     let controller = conditions.controller.clone();
     subscription.depend_on_some(&caches.deployments.cache, move |change| {

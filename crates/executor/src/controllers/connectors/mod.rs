@@ -16,6 +16,7 @@ use async_trait::async_trait;
 use connector_api::TriggerKind;
 use dashmap::DashMap;
 use fetcher_api::Reason;
+use fission_api::ConfigKind;
 use k8s_openapi::api::apps::v1::Deployment;
 use kube::ResourceExt;
 use model::{Fault, reasons};
@@ -28,7 +29,7 @@ use self::{conditions::State, metrics::Sources, reports::Follower};
 use super::network_policy::NetworkPolicies;
 use crate::{
     broker_triggers::{BrokerTrigger, CONNECTORS, Connector},
-    configs::{Kind, Watch},
+    configs::Watch,
     context::Context,
     quota,
     settings::ConnectorSettings,
@@ -139,8 +140,8 @@ impl Controller {
         }
         let mut inputs = vec![digest(&connector.trigger)];
         if let Some(name) = &connector.secret {
-            held.secrets.push(configs.hold_one(tenant, Kind::Secret, name));
-            match configs.get(tenant, Kind::Secret, name) {
+            held.secrets.push(configs.hold_one(tenant, ConfigKind::Secret, name));
+            match configs.get(tenant, ConfigKind::Secret, name) {
                 Some(Ok(found)) => inputs
                     .push(found.ok_or_else(|| missing_secret(connector, name))?.digest.clone()),
                 Some(Err(cause)) => {

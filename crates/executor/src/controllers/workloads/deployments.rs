@@ -1,4 +1,5 @@
-//! `newdeploy` and `container`: a Deployment, a Service and an autoscaler for each Function.
+//! `newdeploy` and `container`: a Deployment, a Service and an autoscaler for each Function, and for
+//! each version that is in use.
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -8,8 +9,9 @@ use workload::object_name;
 
 use super::{DesiredObjects, Executor, Plan};
 use crate::{
-    caches::{Caches, Function, key_of},
+    caches::Caches,
     context::Context,
+    definition::{Function, key_of},
     manifests, quota,
     revision::Revision,
 };
@@ -26,6 +28,18 @@ impl Deployments {
     }
 }
 
+/// A Deployment whose current code has failed goes back to the fallback once no pod serves.
+fn template_revision(cx: &Context, function: &Arc<Function>) -> Option<Revision> {
+    let Context { caches, configs, loads, .. } = cx;
+    let record = loads.of(caches, function);
+    let serves = || caches.pods_of(&key_of(function)).iter().any(|pod| pod.is_serving());
+    let falls_back =
+        record.fallback().is_some() && record.fallback_for_deployment(serves()).is_some();
+    let fallback = falls_back.then(|| cx.fallback(function)).flatten();
+    let from = |source| Revision::from_source(caches, function, source, configs).ok();
+    fallback.as_ref().and_then(from).or_else(|| from(function))
+}
+
 impl Executor for Deployments {
     fn executor_type(&self) -> ExecutorType {
         self.0
@@ -36,7 +50,8 @@ impl Executor for Deployments {
         if self.0 == ExecutorType::Newdeploy {
             subscription.depend_on(&caches.packages);
         }
-        // A pod that starts or stops serving may finish a hand-over between executor types.
+        // A pod that starts or stops serving may finish a hand-over between executor types, or
+        // begin or end a fallback.
         subscription.depend_on_some(&cx.caches.pods, move |change| {
             let [was, is] = [&change.old, &change.new]
                 .map(|pod| pod.as_ref().is_some_and(|pod| pod.is_serving()));
@@ -71,7 +86,8 @@ impl Executor for Deployments {
         let live: HashMap<_, _> = live
             .map(|owned| (&*owned.owner_uid, owned.replicas.unwrap_or(0).unsigned_abs()))
             .collect();
-        for function in caches.functions.list(tenant) {
+        let versions = caches.active_versions(tenant).into_iter().map(|it| it.function.clone());
+        for function in caches.functions.list(tenant).into_iter().chain(versions) {
             let uid = function.uid.clone();
             let cap = quota.as_ref().and_then(|quota| quota.cap(&uid));
             if cap == Some(0) {
@@ -95,9 +111,8 @@ impl Executor for Deployments {
                 }
                 continue;
             }
-            plan.configs.extend(cx.configs.hold(tenant, spec));
-            let revision = Revision::of(caches, &function, &cx.configs).ok();
-            match revision
+            plan.configs.extend(cx.hold_configs(&function));
+            match template_revision(cx, &function)
                 .and_then(|revision| manifests::function(caches, &revision, definition, cap))
             {
                 Some((deployment, service, autoscaler)) => {
@@ -105,7 +120,7 @@ impl Executor for Deployments {
                         uid,
                         deployment,
                         service: Some(service),
-                        autoscaler: Some(autoscaler),
+                        autoscaler,
                     });
                 }
                 None => plan.retained.extend(may_stay.then_some(uid)),

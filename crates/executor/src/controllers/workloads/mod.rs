@@ -110,16 +110,18 @@ impl<E: Executor> Controller<E> {
         // Delete orphans first. Once a deleted Deployment has started a pod's grace period, the
         // period cannot be shortened.
         self.delete_orphans(scope, &plan).await?;
-        self.prune(scope, &caches.autoscalers, &plan).await?;
-        self.prune(scope, &caches.deployments, &plan).await?;
-        self.prune(scope, &caches.services, &plan).await?;
+        self.prune(scope, &caches.autoscalers, &plan, |it| it.autoscaler.as_ref()).await?;
+        self.prune(scope, &caches.deployments, &plan, |it| Some(&it.deployment)).await?;
+        self.prune(scope, &caches.services, &plan, |it| it.service.as_ref()).await?;
 
         let (mut refusals, mut result) = (Vec::new(), Ok(()));
         for DesiredObjects { uid, deployment, service, autoscaler } in plan.desired {
             let writing = async {
                 caches.deployments.ensure(client, deployment).await?;
-                if let Some((service, autoscaler)) = service.zip(autoscaler) {
+                if let Some(service) = service {
                     caches.services.ensure(client, service).await?;
+                }
+                if let Some(autoscaler) = autoscaler {
                     caches.autoscalers.ensure(client, autoscaler).await?;
                 }
                 Ok(())
@@ -143,11 +145,11 @@ impl<E: Executor> Controller<E> {
         scope: &Scope,
         objects: &Objects<K>,
         plan: &Plan,
+        desired: fn(&DesiredObjects) -> Option<&K>,
     ) -> anyhow::Result<()> {
         let (tenant, subscriber) = (scope.namespace(), self.executor.executor_type().as_str());
         let function_namespace = self.cx.caches.function_namespace(tenant);
-        let names: HashSet<_> =
-            plan.desired.iter().map(|desired| desired.deployment.name_any()).collect();
+        let names: HashSet<_> = plan.desired.iter().filter_map(desired).map(K::name_any).collect();
         for owned in objects.list(scope, subscriber, [tenant, function_namespace]).await? {
             let stays = &*owned.namespace == function_namespace
                 && (names.contains(&owned.name) || plan.retained.contains(&*owned.owner_uid));

@@ -1,10 +1,16 @@
-//! `fissile.v1.Routes`: which triggers match a call.
+//! `fissile.v1.Routes`: which triggers match a call, and the counts of canaries.
 
 use route_table::Matches;
-use rpc::v1::{ExplainRequest, Explanation, Match, routes_server};
+use rpc::v1::{
+    CanaryCalls, CountCallsRequest, CountCallsResponse, ExplainRequest, Explanation, Match,
+    routes_server,
+};
 use tonic::{Request, Response, Status};
 
-use super::{Routes, Target};
+use super::{
+    Routes, Target,
+    canaries::{ActiveCanary, step_id},
+};
 
 #[tonic::async_trait]
 impl routes_server::Routes for Routes {
@@ -24,17 +30,30 @@ impl routes_server::Routes for Routes {
             truncated: found.truncated,
         }))
     }
+
+    async fn count_calls(
+        &self,
+        request: Request<CountCallsRequest>,
+    ) -> tonic::Result<Response<CountCallsResponse>> {
+        let applied = self.applied(&request.get_ref().tenant);
+        let canaries = applied.canaries.iter().map(|ActiveCanary { canary, counts, .. }| {
+            let ((succeeded, failed), step) = (counts.read(), step_id(canary).to_owned());
+            CanaryCalls { uid: canary.uid.to_string(), step, succeeded, failed }
+        });
+        Ok(Response::new(CountCallsResponse { canaries: canaries.collect() }))
+    }
 }
 
 fn describe(matches: Matches<Target>) -> Vec<Match> {
     let described = matches.into_iter().map(|(namespace, route)| {
-        let called = route.target.functions.iter().filter(|(_, weight)| *weight > 0);
+        let called = route.target.callee.functions().into_iter().filter(|(_, weight)| *weight > 0);
+        let functions = called.map(|(function, _)| function.config.qualified_name()).collect();
         Match {
             namespace: namespace.to_string(),
             host: route.rule.host().to_owned(),
             path: route.rule.path().to_owned(),
             methods: route.rule.methods().iter().map(ToString::to_string).collect(),
-            functions: called.map(|(function, _)| function.config.key.name.to_string()).collect(),
+            functions,
             trigger: route.name,
         }
     });
