@@ -74,6 +74,7 @@ pub fn of(link: &str, reason: &str, facts: &Facts) -> String {
         }
         "HostNotAllowed" => format!("use a host of this tenant's, or {operator} assign it one"),
         "FunctionNotFound" if link == "weights" => "create it again, or take it out of the trigger's functionweights".to_owned(),
+        "Blocked" => format!("call it to try the code again, or return to code that loads: kubectl fissile rollback -n {tenant} {name}"),
         "FunctionCannotLoad" => format!("mend that function, or roll it back: kubectl fissile why -n {tenant} FUNCTION"),
         "FunctionNotFound" if facts.function.is_some() && link == "trigger" => format!("name an alias or a version that exists: kubectl fissile versions -n {tenant} {name}"),
         "VersionNotFound" | "DigestUnmatched" => format!("point the alias to a version that exists: kubectl fissile versions -n {tenant} {name}"),

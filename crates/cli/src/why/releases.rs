@@ -2,7 +2,7 @@
 
 use fission_api::{
     CanaryConfig, CanaryState, FunctionAlias,
-    conditions::{DEGRADED, PROGRESSING, PROVISIONED, PUBLISHED, READY, ROLLED_OUT},
+    conditions::{DEGRADED, PROGRESSING, PROVISIONED, PUBLISHED, READY, ROLLED_OUT, reasons},
 };
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::ResourceExt;
@@ -21,7 +21,9 @@ pub fn links(facts: &Facts) -> Vec<(&'static str, Verdict)> {
         .any(|it| it.provisioned_concurrency.is_some());
     let own = conditions.filter_map(|Condition { type_, status, reason, message, .. }| {
         Some(match (&**type_, status == "True") {
-            // What blocks a rollout is a broken link of its own.
+            (ROLLED_OUT, false) if reason == reasons::BLOCKED => {
+                ("rollout", broken(reason, message))
+            }
             (ROLLED_OUT, _) => ("rollout", Verdict::Ok(message.clone())),
             (PUBLISHED, false) => ("versions", broken(reason, message)),
             (PROVISIONED, _) if !asks_for_pods => return None,

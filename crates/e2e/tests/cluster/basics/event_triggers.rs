@@ -185,7 +185,13 @@ async fn a_durable_tick_is_queued_once_and_retried() -> Result<()> {
     tenant.reports(TIMER, "t", false, "InvalidSpec").await?;
     tenant.apply(TIMER, "t", timer("Durable")).await?;
     tenant.reports(TIMER, "t", true, "CronRegistered").await?;
-    let calls = inbox.calls("f", 8).await?;
+    let calls = eventually("eight calls, and a retry among them", async || {
+        let calls = inbox.of("f");
+        let has_retry = calls.iter().any(|call| call.header("x-fission-invocation-attempt") == "2");
+        ensure!(calls.len() >= 8 && has_retry, "there were {} calls", calls.len());
+        Ok(calls)
+    })
+    .await?;
     let mut attempts = std::collections::BTreeMap::<_, Vec<_>>::new();
     for call in &calls {
         ensure_eq!((&*call.target, call.header("x-fission-timer-name")), ("/tick", "t"));

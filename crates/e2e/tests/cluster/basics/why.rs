@@ -25,7 +25,10 @@ async fn explains_a_missing_label_a_healthy_function_no_pods_and_a_suspension() 
         let links: Vec<_> =
             items(&answer["links"]).iter().filter(|link| link["state"] == "ok").collect();
         let links: Vec<_> = links.iter().map(|link| text(&link["link"])).collect();
-        ensure_eq!(links, ["tenant", "trigger", "function", "package", "environment", "pods"]);
+        ensure_eq!(
+            links,
+            ["tenant", "trigger", "function", "package", "environment", "pods", "rollout"]
+        );
         ensure_eq!(code, 0);
         Ok(())
     })
