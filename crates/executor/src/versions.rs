@@ -134,6 +134,15 @@ impl Versions {
         self.named(&key.namespace, &key.name).into_iter().find(|it| it.object.uid == key.uid)
     }
 
+    /// Whether this is the name of one of the Function's versions or aliases.
+    pub fn qualifies(&self, function: &Function, name: &str) -> bool {
+        let is_own = |alias: Arc<Alias>| {
+            alias.spec.as_ref().is_ok_and(|it| *it.function_name == *function.name)
+        };
+        self.cache.get(&function.namespace, name).is_some_and(|it| it.belongs_to(function))
+            || self.aliases.get(&function.namespace, name).is_some_and(is_own)
+    }
+
     /// The names of the versions that the tenant's aliases point to.
     pub fn aliased(&self, tenant: &str) -> HashSet<String> {
         let mut names = HashSet::new();

@@ -12,8 +12,10 @@ pub struct FunctionConfig {
     /// A FunctionVersion has its Function's name, and its own UID.
     pub key: FunctionKey,
     pub version: Option<Box<VersionOf>>,
-    /// The reason why no pod can load it.
+    /// The reason why no pod can load its current code.
     pub load_fault: Option<Box<str>>,
+    /// Whether pods can be started with earlier code.
+    pub has_fallback: bool,
     pub resource_version: String,
     pub limits: FunctionLimits,
     pub timeout: CallTimeout,
@@ -31,6 +33,11 @@ impl FunctionConfig {
     pub fn qualified_name(&self) -> String {
         let name = &self.key.name;
         self.version.as_ref().map_or(name.to_string(), |it| format!("{name}:{}", it.name))
+    }
+
+    /// The reason why no pod can be started for it.
+    pub fn blocking_fault(&self) -> Option<&str> {
+        self.load_fault.as_deref().filter(|_| !self.has_fallback)
     }
 
     /// The UID of the Function, also for one of its versions.
@@ -66,6 +73,6 @@ impl Function {
 
     /// Whether no pod can load it, and this router has none that has loaded it earlier.
     pub fn cannot_load(&self) -> bool {
-        self.config.load_fault.is_some() && !self.queue.has_pods()
+        self.config.blocking_fault().is_some() && !self.queue.has_pods()
     }
 }

@@ -107,6 +107,7 @@ fn extra_rows(facts: &Facts) -> impl Iterator<Item = (&'static str, Verdict)> {
     conditions.filter_map(move |Condition { type_, status, reason, message, .. }| {
         Some(match (&**type_, status == "True") {
             (POD_REPLACED, true) => ("last lost pod", Verdict::Ok(format!("{reason}: {message}"))),
+            ("FullySupported", false) => ("ignored fields", Verdict::Ok(message.clone())),
             (SCALABLE, false) if asked_to_scale => ("autoscaler", broken(reason, message)),
             (SCALABLE, false) => ("autoscaler", Verdict::Ok(message.clone())),
             _ => return None,

@@ -23,7 +23,7 @@ pub struct WhyArgs {
     #[arg(required_unless_present = "url", conflicts_with = "url")]
     function: Option<String>,
     /// Ask a router which trigger matches this URL, and which triggers it shadows. No function is
-    /// called.
+    /// called. Needs rights in Fissile's own namespace.
     #[arg(long)]
     url: Option<String>,
     /// The HTTP method to use with --url.
@@ -36,6 +36,7 @@ pub async fn run(cluster: &Cluster, args: WhyArgs, format: Format) -> anyhow::Re
         return url::run(cluster, url, &args.method, format).await;
     }
     let name = args.function.context("name a Function")?;
+    anyhow::ensure!(!name.contains("://"), "name a Function, or ask about a URL with --url");
     let name = model::split_qualifier(&name).0;
     let links = chain::follow(&Facts::gather(cluster, name).await?);
     let broken = links.iter().find(|link| link.state == State::Broken);
@@ -56,7 +57,7 @@ pub async fn run(cluster: &Cluster, args: WhyArgs, format: Format) -> anyhow::Re
                 printable(&link.fix)
             ),
             None => format!(
-                "\nNo link is broken. A 429 names its cause in the body.\\nFor errors in the code: kubectl logs -n {} -l functionName={name}",
+                "\nNo link is broken. A 429 names its cause in the body.\nFor errors in the code: kubectl logs -n {} -l functionName={name}",
                 cluster.namespace()
             ),
         })?;

@@ -19,6 +19,9 @@ pub fn links(facts: &Facts) -> Vec<(&'static str, Verdict)> {
         .iter()
         .flat_map(|it| &it.spec)
         .any(|it| it.provisioned_concurrency.is_some());
+    let ready = facts.function.as_ref().and_then(|it| it.status.condition(READY));
+    // An invalid Function keeps the condition of its last valid spec.
+    let is_invalid = ready.is_some_and(|it| it.reason == reasons::INVALID_SPEC);
     let own = conditions.filter_map(|Condition { type_, status, reason, message, .. }| {
         Some(match (&**type_, status == "True") {
             (ROLLED_OUT, false) if reason == reasons::BLOCKED => {
@@ -26,7 +29,7 @@ pub fn links(facts: &Facts) -> Vec<(&'static str, Verdict)> {
             }
             (ROLLED_OUT, _) => ("rollout", Verdict::Ok(message.clone())),
             (PUBLISHED, false) => ("versions", broken(reason, message)),
-            (PROVISIONED, _) if !asks_for_pods => return None,
+            (PROVISIONED, _) if !asks_for_pods || is_invalid => return None,
             (PROVISIONED, false) if reason != "ProvisionedWarming" => {
                 ("provisioned", broken(reason, message))
             }

@@ -48,6 +48,7 @@ pub fn config(name: &str, uid: &str, timeout: Duration) -> FunctionConfig {
         key: FunctionKey { namespace: "ns".into(), name: name.into(), uid: uid.into() },
         version: None,
         load_fault: None,
+        has_fallback: false,
         resource_version: "1".into(),
         limits: FunctionLimits { requests_per_pod: 1, start: 10 * MAX_WAIT, queue: timeout },
         timeout: CallTimeout::Total(timeout),

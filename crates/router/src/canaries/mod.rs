@@ -27,6 +27,7 @@ use tokio_util::task::AbortOnDropHandle;
 use self::step::{Action, Calls, NewFunction, Observed, Step};
 use crate::routes::{ActiveCanary, CanaryRules, Routes, TenantRoutes, step_id};
 
+const IN_PROGRESS: &str = "InProgress";
 /// A router that takes longer to give its counts is left out.
 const COUNT_TIMEOUT: Duration = Duration::from_secs(2);
 /// The longest wait before a step that lacks calls is counted again.
@@ -41,11 +42,13 @@ pub struct Canaries {
     finished: Family<[(&'static str, &'static str); 1], Counter>,
 }
 
+type Resync = Arc<dyn Fn(&str) + Send + Sync>;
+
 /// Runs the canaries during one term as the leader.
 struct Controller {
     shared: Arc<Canaries>,
     client: Client,
-    resync: OnceLock<Arc<dyn Fn(&str) + Send + Sync>>,
+    resync: OnceLock<Resync>,
     /// By tenant.
     wakeups: DashMap<Arc<str>, Wakeup>,
 }
@@ -94,7 +97,9 @@ impl Canaries {
 
 fn new_function<'a>(routes: &'a TenantRoutes, name: &str) -> NewFunction<'a> {
     let Some(function) = routes.functions.function(name) else { return NewFunction::Missing };
-    match function.config.load_fault.as_deref().filter(|_| function.cannot_load()) {
+    // Earlier code may answer in its place, and must not pass for it.
+    let is_at_fault = function.config.has_fallback || function.cannot_load();
+    match function.config.load_fault.as_deref().filter(|_| is_at_fault) {
         None => NewFunction::Available,
         Some(reasons::BUILD_PENDING | reasons::BUILD_RUNNING) => NewFunction::Building,
         Some(cause) => NewFunction::CannotLoad(cause),
@@ -154,8 +159,14 @@ impl Controller {
             }
             _ => Ok(false),
         };
-        let running = "InProgress";
+        let running = IN_PROGRESS;
+        let was_blocked =
+            active.canary.status.condition(PROGRESSING).is_some_and(|it| it.reason != running);
         match action {
+            Action::Wait(_) if was_blocked => {
+                let seen = Some("its step goes on".to_owned());
+                self.report(active, CanaryState::Pending, running, None, seen).await
+            }
             Action::Wait(_) | Action::Count => Ok(()),
             Action::SetWeight(weight) => {
                 write(&|subject, spec| weights::moved(subject, spec, weight)).await.map(drop)
@@ -199,8 +210,7 @@ impl Controller {
             .as_deref()
             .or(stored.condition(PROGRESSING).map(|it| &*it.message))
             .unwrap_or_default();
-        let both =
-            [(PROGRESSING, reason == "InProgress"), (READY, state == CanaryState::Succeeded)];
+        let both = [(PROGRESSING, reason == IN_PROGRESS), (READY, state == CanaryState::Succeeded)];
         let mut desired = both
             .map(|(type_, status)| DesiredCondition { type_, status, reason, message })
             .to_vec();

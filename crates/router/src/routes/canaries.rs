@@ -2,7 +2,10 @@
 
 use std::{sync::Arc, time::Duration};
 
-use fission_api::{CanaryConfig, CanarySpec, CanaryState, conditions::STEP_RECORDED};
+use fission_api::{
+    CanaryConfig, CanarySpec, CanaryState, Invalid,
+    conditions::{PROGRESSING, STEP_RECORDED},
+};
 use invoker::CallCounts;
 use model::split_qualifier;
 use runtime::{Fault, Stored};
@@ -10,6 +13,7 @@ use workload::{keys, positive_annotation};
 
 use super::resources::{Alias, Trigger};
 
+const CONFLICT: &str = "CanaryConflict";
 const DEFAULT_MIN_CALLS: u32 = 20;
 
 #[derive(Debug, PartialEq)]
@@ -23,7 +27,16 @@ pub struct CanaryRules {
 pub type Canary = Stored<CanaryRules>;
 
 pub fn canary(canary: CanaryConfig) -> Canary {
+    let unknown = canary.unknown_fields.first().cloned();
     Stored::of(canary, |spec, _, metadata| {
+        // A default in place of a misspelled threshold would release code by the wrong rule.
+        if let Some(field) = unknown {
+            return Err(Invalid::new(
+                format_args!("spec.{field}"),
+                "is not a field of a CanaryConfig",
+            )
+            .into());
+        }
         spec.validate()?;
         let min_calls =
             positive_annotation(metadata, keys::MIN_CALLS)?.unwrap_or(DEFAULT_MIN_CALLS);
@@ -56,7 +69,8 @@ impl ActiveCanary {
         all.iter().find(|it| it.subject.as_ref() == Ok(subject))
     }
 
-    /// Of several canaries with one subject, only the oldest runs. The lists are sorted by name.
+    /// Of several canaries with one subject, the oldest that can start runs. The lists are sorted
+    /// by name.
     pub fn next(
         before: &[Self],
         mut canaries: Vec<Arc<Canary>>,
@@ -65,7 +79,12 @@ impl ActiveCanary {
     ) -> Vec<Self> {
         canaries
             .retain(|it| it.status.canary_state.is_none_or(|state| state == CanaryState::Pending));
-        canaries.sort_by_key(|it| (step_id(it).is_empty(), it.created));
+        let cannot_start = |it: &Canary| {
+            it.status
+                .condition(PROGRESSING)
+                .is_some_and(|it| it.status != "True" && it.reason != CONFLICT)
+        };
+        canaries.sort_by_key(|it| (step_id(it).is_empty(), cannot_start(it), it.created));
         let mut all: Vec<Self> = Vec::new();
         for canary in canaries {
             let known = before.iter().find(|it| it.canary.uid == canary.uid);
@@ -86,7 +105,7 @@ impl ActiveCanary {
                             "it waits for CanaryConfig {}, which moves the same weights",
                             first.canary.name
                         );
-                        (Err(Fault::new("CanaryConflict", message)), names)
+                        (Err(Fault::new(CONFLICT, message)), names)
                     }
                     None => (Ok(subject), names),
                 },

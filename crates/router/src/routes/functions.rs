@@ -213,10 +213,12 @@ impl Functions {
             return Some(Fault::new(reason, format_args!("{message}, {rest}")));
         }
         let functions = callee.functions();
-        let (failing, working): (Vec<_>, Vec<_>) =
-            functions.iter().map(|(it, _)| &it.config).partition(|it| it.load_fault.is_some());
+        let (failing, working): (Vec<_>, Vec<_>) = functions
+            .iter()
+            .map(|(it, _)| &it.config)
+            .partition(|it| it.blocking_fault().is_some());
         let config = failing.first().filter(|_| !working.is_empty())?;
-        let (name, cause) = (config.qualified_name(), config.load_fault.as_ref()?);
+        let (name, cause) = (config.qualified_name(), config.blocking_fault()?);
         let message =
             format_args!("Function {name} cannot load ({cause}), {rest} while it has no pod");
         Some(Fault::new("FunctionCannotLoad", message))

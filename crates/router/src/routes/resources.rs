@@ -100,9 +100,7 @@ pub fn version_config(version: FunctionVersion) -> FunctionConfig {
 
 fn load_fault(status: &Status) -> Option<Box<str>> {
     let ready = status.condition(READY).filter(|ready| ready.status == "False")?;
-    let has_fallback = status.load_record().is_some_and(|record| record.fallback().is_some());
-    (!has_fallback && !SHARED_FAULTS.contains(&&*ready.reason))
-        .then(|| ready.reason.as_str().into())
+    (!SHARED_FAULTS.contains(&&*ready.reason)).then(|| ready.reason.as_str().into())
 }
 
 fn config(spec: &FunctionSpec, metadata: ObjectMeta, status: &Status) -> FunctionConfig {
@@ -115,6 +113,7 @@ fn config(spec: &FunctionSpec, metadata: ObjectMeta, status: &Status) -> Functio
         },
         version: None,
         load_fault: load_fault(status),
+        has_fallback: status.load_record().is_some_and(|record| record.fallback().is_some()),
         resource_version: metadata.resource_version.unwrap_or_default(),
         limits: FunctionLimits {
             requests_per_pod: spec.requests_per_pod(),

@@ -47,10 +47,8 @@ pub async fn roll_back(
     let has_archive = |it: &DynamicObject| {
         code.as_ref().is_some_and(|code| it.data["spec"]["deployment"] == code["deployment"])
     };
-    let mut report = Report::new(
-        version,
-        !(has_spec && (code.is_none() || own.as_ref().is_some_and(has_archive))),
-    );
+    let has_code = own.as_ref().is_some_and(has_archive);
+    let mut report = Report::new(version, !(has_spec && (code.is_none() || has_code)));
     if !report.has_changed {
         return Ok(report);
     }
@@ -65,8 +63,20 @@ pub async fn roll_back(
         }
         (_, code) => {
             report.warn_of_gitops::<FunctionSpec>(&raw);
-            replace_function(cluster, &function, version, code).await?;
-            if let Some(unused) = own.filter(|it| it.annotations().contains_key(COPIED_FROM)) {
+            let package = match code {
+                None => Value::Null,
+                Some(_) if has_code => raw.data["spec"]["package"]["packageref"].clone(),
+                Some(code) => {
+                    let copy = copy_package(cluster, &function, version, code).await?;
+                    let left = function.spec.as_ref().map_or("", FunctionSpec::package_name);
+                    report.warnings.push(format!("Function {name} now runs Package {copy}. Edits of Package {left} have no effect until you apply the Function again."));
+                    json!({ "name": copy, "namespace": cluster.namespace() })
+                }
+            };
+            replace_function(cluster, &name, version, package).await?;
+            if let Some(unused) =
+                own.filter(|it| !has_code && it.annotations().contains_key(COPIED_FROM))
+            {
                 with_timeout(
                     raw_api::<PackageSpec>(cluster)
                         .delete(&unused.name_any(), &DeleteParams::default()),
@@ -115,27 +125,35 @@ async fn replace_spec<S: fission_api::Spec>(
     bail!("something else keeps changing {} {name}", S::KIND)
 }
 
-/// The Function gets a copy of the version's Package, since later updates will change that Package.
-async fn replace_function(
+/// The Function cannot share the version's own Package, which later updates would have to change.
+async fn copy_package(
     cluster: &Cluster,
     function: &Function,
     version: &Version,
-    code: Option<Value>,
+    code: Value,
+) -> anyhow::Result<String> {
+    let name = format!("{}-{:08x}", function.name_any(), fastrand::u32(..));
+    let mut package = DynamicObject::new(&name, &ApiResource::erase::<Package>(&()))
+        .data(json!({ "spec": code }));
+    package.annotations_mut().insert(COPIED_FROM.to_owned(), version.name());
+    package.owner_references_mut().extend(function.owner_ref(&()));
+    with_timeout(raw_api::<PackageSpec>(cluster).create(&PostParams::default(), &package)).await?;
+    Ok(name)
+}
+
+/// `package` is the new `packageref`, or null for a `container` function.
+async fn replace_function(
+    cluster: &Cluster,
+    name: &str,
+    version: &Version,
+    package: Value,
 ) -> anyhow::Result<()> {
-    let (name, packages) = (function.name_any(), raw_api::<PackageSpec>(cluster));
     let mut snapshot =
         get_raw::<VersionSpec>(cluster, &version.name()).await?.data["spec"]["snapshot"].take();
-    if let Some(code) = code {
-        let copy = format!("{name}-{:08x}", fastrand::u32(..));
-        let mut package = DynamicObject::new(&copy, &ApiResource::erase::<Package>(&()))
-            .data(json!({ "spec": code }));
-        package.annotations_mut().insert(COPIED_FROM.to_owned(), version.name());
-        package.owner_references_mut().extend(function.owner_ref(&()));
-        with_timeout(packages.create(&PostParams::default(), &package)).await?;
-        snapshot["package"]["packageref"] =
-            json!({ "name": copy, "namespace": cluster.namespace() });
+    if !package.is_null() {
+        snapshot["package"]["packageref"] = package;
     }
-    replace_spec::<FunctionSpec>(cluster, &name, |live| {
+    replace_spec::<FunctionSpec>(cluster, name, |live| {
         with_unversioned_fields(snapshot.clone(), live)
     })
     .await

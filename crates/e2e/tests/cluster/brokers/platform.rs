@@ -116,3 +116,18 @@ async fn messages_follow_weights_and_edits_and_reach_no_other_endpoint() -> Resu
     ensure_eq!(text(&last["envelope"]["body"]).len(), (1_usize << 19).div_ceil(3) * 4);
     Ok(())
 }
+
+#[tokio::test]
+#[ignore = "needs a cluster and FISSILE_CRDS"]
+async fn a_connector_calls_the_alias_that_its_trigger_names() -> Result<()> {
+    let cluster = Cluster::shared().await?;
+    let (shop, redis) = tokio::try_join!(Shop::open(&cluster, "redis"), Redis::start(node()?))?;
+    shop.inbox.function(&shop.tenant, "f").release().await?;
+    shop.tenant.function("f").release().await?;
+    shop.tenant.alias("prod", json!({"version": "f-v1"})).await?;
+    shop.subscribe(&redis, json!({"functionref": {"type": "name", "name": "f", "alias": "prod"}}))
+        .await?;
+    redis.write("in", &numbers(0..1)).await?;
+    ensure_eq!(shop.inbox.calls("f", 1).await?[0].text(), "0");
+    Ok(())
+}

@@ -97,3 +97,25 @@ async fn a_canary_moves_an_alias_to_a_new_version() -> Result<()> {
     function.answers_with("code 2").await?;
     traffic.stop().await?.expect_no_failure()
 }
+
+#[tokio::test]
+#[ignore = "needs a cluster and FISSILE_CRDS"]
+async fn earlier_code_does_not_pass_for_new_code_and_a_mistaken_canary_blocks_no_other()
+-> Result<()> {
+    let cluster = Cluster::shared().await?;
+    let tenant = cluster.tenant("stand-in").await?;
+    let old = tenant.function("f").code("code").deploy().await?;
+    tenant.function("g").code("code 2").release().await?.code(FAIL_TO_LOAD).apply().await?;
+    tenant.reports(FUNCTION, "g", false, "LoadFailed").await?;
+    old.weigh(json!({"f": 100, "g": 0})).await?;
+    tenant.canary("typo", ["f", "f", "g"], json!({"failureThreshold": 5})).await?;
+    let message = tenant.has_condition(CANARY, "typo", "Progressing", "InvalidSpec").await?;
+    ensure!(message.starts_with("spec.failureThreshold"), "{message}");
+    tenant.canary("mistaken", ["f", "other", "g"], json!({})).await?;
+    tenant.has_condition(CANARY, "mistaken", "Progressing", "TriggerNotWeighted").await?;
+
+    let traffic = old.traffic(20).await?;
+    tenant.canary("right", ["f", "f", "g"], json!({})).await?;
+    ensure_eq!(tenant.canary_ends("right", "failed").await?, "g cannot load: LoadFailed");
+    traffic.stop().await?.expect_no_failure()
+}

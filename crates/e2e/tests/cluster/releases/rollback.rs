@@ -29,11 +29,16 @@ async fn a_function_returns_to_an_earlier_version_with_no_failed_call(
     ensure_eq!(Value::from_iter(states), json!([[1, false], [2, true]]));
 
     let report = plugin(&tenant, "rollback f").await?;
-    ensure_eq!(json!([report["version"], report["warnings"]]), json!(["f-v1", []]));
+    ensure_eq!(report["version"], "f-v1");
+    let is_warned = report["warnings"].to_string().contains("Edits of Package f have no effect");
+    ensure_eq!(is_warned, executor != Executor::Container);
     first.check().await?;
     let spec = tenant.get(FUNCTION, "f").await?["spec"].take();
     ensure_eq!([&spec["requestsPerPod"], &spec["idletimeout"]], [32, 7000]);
     ensure_eq!(plugin(&tenant, "rollback f --to 1").await?["changed"], false);
+    tenant.patch(FUNCTION, "f", json!({"spec": {"requestsPerPod": 34}})).await?;
+    plugin(&tenant, "rollback f --to 1").await?;
+    ensure_eq!(tenant.get(FUNCTION, "f").await?["spec"], spec);
     traffic.flows(10).await?;
     traffic.stop().await?.expect_no_failure()
 }
@@ -48,6 +53,9 @@ async fn code_that_does_not_load_is_skipped_and_a_gitops_tool_is_named() -> Resu
     tenant.function("f").code(FAIL_TO_LOAD).verified().apply().await?;
     tenant.has_condition(FUNCTION, "f", "RolledOut", "Blocked").await?;
     ensure_eq!(plugin(&tenant, "versions f --publish").await?["versions"][1]["loadFailed"], true);
+    tenant.apply(ALIAS, "next", json!({"spec": {"functionName": "f", "version": "f-v2"}})).await?;
+    tenant.reports(ALIAS, "next", false, "LoadFailed").await?;
+    tenant.delete(ALIAS, "next").await?;
     tenant.function("f").code("wrong").release().await?;
     let label = json!({"metadata": {"labels": {"kustomize.toolkit.fluxcd.io/name": "apps"}}});
     tenant.patch(PACKAGE, "f", label).await?;

@@ -46,6 +46,14 @@ impl From<&Latest> for State {
     }
 }
 
+fn exists(cx: &Context, tenant: &str, qualified_name: &str) -> bool {
+    let (name, qualifier) = model::split_qualifier(qualified_name);
+    let function = cx.caches.functions.get(tenant, name);
+    function.is_some_and(|function| {
+        qualifier.is_none_or(|it| cx.caches.versions.qualifies(&function, it))
+    })
+}
+
 pub async fn write(cx: &Context, trigger: &BrokerTrigger, state: State) -> anyhow::Result<()> {
     let (stopped, blocked) = match state {
         State::Unknown => return Ok(()),
@@ -54,9 +62,8 @@ pub async fn write(cx: &Context, trigger: &BrokerTrigger, state: State) -> anyho
     };
     let connector = trigger.spec.as_ref().ok();
     let mut functions = connector.iter().flat_map(|it| &it.trigger.functions);
-    let missing = functions.find(|(name, weight)| {
-        *weight > 0 && cx.caches.functions.get(&trigger.namespace, name).is_none()
-    });
+    let missing =
+        functions.find(|(name, weight)| *weight > 0 && !exists(cx, &trigger.namespace, name));
     let unready =
         stopped.clone().or(missing.map(|(name, _)| Fault::missing_function(name))).or(blocked);
     let ignored =

@@ -95,6 +95,10 @@ impl Connectors {
         subscription.depend_on(&caches.broker_triggers);
         subscription.depend_on(&caches.connector_pods);
         quota::depend_on(&subscription, caches);
+        let triggers = caches.broker_triggers.clone();
+        subscription.depend_on_some(&caches.versions.cache, move |change| {
+            (triggers.count(&change.namespace) > 0).then(|| change.namespace.to_string())
+        });
         subscription
     }
 }

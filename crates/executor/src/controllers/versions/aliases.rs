@@ -60,6 +60,12 @@ fn environment_has_changed(caches: &Caches, version: &Version) -> Option<bool> {
 fn unready_version(caches: &Caches, alias: &Alias) -> Option<(String, String)> {
     alias.spec.as_ref().ok()?.targets(&alias.status).into_iter().find_map(|(name, _)| {
         let version = caches.versions.cache.get(&alias.namespace, name)?;
+        if version.load_failed && version.object.status.condition(READY).is_none() {
+            return Some((
+                "LoadFailed".to_owned(),
+                format!("FunctionVersion {name} has failed to load"),
+            ));
+        }
         let ready = version.object.status.condition(READY).filter(|it| it.status != "True")?;
         Some((ready.reason.clone(), format!("FunctionVersion {name}: {}", ready.message)))
     })

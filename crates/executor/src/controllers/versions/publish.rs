@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
 use kube::{
     Api, Resource, ResourceExt,
-    api::{ApiResource, DynamicObject, Patch, PatchParams, PostParams},
+    api::{ApiResource, DynamicObject, ListParams, Patch, PatchParams, PostParams},
 };
 use model::{LoadRecord, LoadState};
 use runtime::ignore_conflict_or_gone;
@@ -104,17 +104,33 @@ impl PackageCopy {
     }
 }
 
-fn next_name(cx: &Context, function: &Function) -> Option<(i64, String)> {
+/// `None` if the caches have yet to show a version that has just been published.
+async fn next_name(cx: &Context, function: &Function) -> anyhow::Result<Option<(i64, String)>> {
     let (caches, tenant) = (&cx.caches, &function.namespace);
     let last =
         caches.versions.named(tenant, &function.name).pop().map_or(0, |it| it.sequence.max(0));
     let sequences = std::iter::successors(last.checked_add(1), |sequence| sequence.checked_add(1));
-    sequences.map(|sequence| (sequence, version_name(&function.name, sequence))).find(
-        |(_, name)| {
-            caches.versions.cache.get(tenant, name).is_none()
-                && caches.packages.get(tenant, &package_name(name)).is_none()
-        },
-    )
+    let is_free = |name: &str| {
+        caches.versions.cache.get(tenant, name).is_none()
+            && caches.packages.get(tenant, &package_name(name)).is_none()
+    };
+    let mut names = sequences.map(|sequence| (sequence, version_name(&function.name, sequence)));
+    let next =
+        names.find(|(_, name)| is_free(name)).context("its versions have used up all numbers")?;
+    // A name that is taken may be that very version's, or its Package's.
+    if next.0 - last > 1 {
+        let own = ListParams::default().labels(&format!(
+            "{}={}",
+            labels::VERSION_FUNCTION_UID,
+            function.uid
+        ));
+        let live = raw_api::<FunctionVersion>(cx, tenant).list_metadata(&own).await;
+        let skipped = version_name(&function.name, last + 1);
+        if live.context("cannot list its versions")?.iter().any(|it| it.name_any() == skipped) {
+            return Ok(None);
+        }
+    }
+    Ok(Some(next))
 }
 
 fn version_metadata(
@@ -148,8 +164,10 @@ fn version_metadata(
 /// It does nothing if the Function or its Package has changed since it was cached.
 pub async fn publish(cx: &Context, function: &Function, record: &LoadRecord) -> anyhow::Result<()> {
     let (tenant, Ok(definition)) = (&function.namespace, &function.spec) else { return Ok(()) };
-    let (sequence, name) =
-        next_name(cx, function).context("its versions have used up all numbers")?;
+    // The version may have reached the cache since the caller found it due.
+    let next =
+        next_name(cx, function).await?.filter(|_| publishing::is_due(&cx.caches, function, record));
+    let Some((sequence, name)) = next else { return Ok(()) };
     let live = raw_api::<fission_api::Function>(cx, tenant).get_opt(&function.name).await;
     let live = live.context("cannot read the Function")?.filter(|live| {
         live.uid().as_deref() == Some(&function.uid)
