@@ -40,7 +40,7 @@ async fn a_sleeping_pool_is_not_woken_to_load_new_code() -> Result<()> {
     tenant.asleep(e2e::ENVIRONMENT).await?;
     let function = function.code("second").apply().await?;
     let message = tenant.has_condition(FUNCTION, "f", "RolledOut", "NotLoaded").await?;
-    ensure!(message.contains("its pool sleeps"), "{message}");
+    ensure!(message.contains("its pool was asleep"), "{message}");
     ensure_eq!(tenant.pods("").await?, []);
     function.check().await?;
     tenant.has_condition(FUNCTION, "f", "RolledOut", "RolledOut").await.map(drop)

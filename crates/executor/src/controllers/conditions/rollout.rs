@@ -59,9 +59,18 @@ impl<'a> Rollout<'a> {
                 ),
             ),
             (LoadState::Deferred, None) if self.pods.is_empty() => {
-                let sleeps = loads::pool_sleeps(&self.cx.caches, self.function);
-                let cause = if sleeps { "its pool sleeps, so " } else { "" };
-                not_yet(reasons::NOT_LOADED, &format!("{cause}its code is loaded at the next call"))
+                // The message stays, or a pool's sleep would cost a write for each of its Functions.
+                let stored = self
+                    .function
+                    .status
+                    .condition(ROLLED_OUT)
+                    .filter(|it| it.reason == reasons::NOT_LOADED);
+                let message = match (stored, loads::pool_sleeps(&self.cx.caches, self.function)) {
+                    (Some(stored), _) => &stored.message,
+                    (None, true) => "its pool was asleep, so its code is loaded at the next call",
+                    (None, false) => "its code is loaded at the next call",
+                };
+                not_yet(reasons::NOT_LOADED, message)
             }
             _ => not_yet(reasons::PROGRESSING, "its pods do not all run the current code yet"),
         }
