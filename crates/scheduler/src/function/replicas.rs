@@ -57,7 +57,9 @@ impl Replicas {
                 self.autoscaler = Autoscaler::default();
                 spec.min_scale
             }
-            _ if current == 0 && !needs_pod => return,
+            // Calls can still reach a pod just after its Deployment has gone to zero.
+            None if current == 0 && !needs_pod => return,
+            Some(_) if current == 0 && !needs_pod && usage.open_calls == 0 => return,
             Some(target) => self.follow_calls(usage.open_calls.div_ceil(target), current, spec, cx),
             None if current == 0 => spec.min_scale.max(1),
             None => current,

@@ -33,3 +33,20 @@ fn replicas_stop_at_max_scale_and_survive_a_change_of_leader() {
         assert_eq!((pods.len(), answered(world), world.pods_of(key)), (4, 9, pods));
     });
 }
+
+#[test]
+fn calls_that_reach_the_last_pod_as_it_stops_bring_replicas_back() {
+    scenario(1, by_calls(2), |world, key| {
+        let serving =
+            |world: &World| world.pods_of(key).iter().filter(|pod| pod.is_serving()).count();
+        warm_up(world, key);
+        world.run_for(seconds(55));
+        world.break_router_watch(0, seconds(8));
+        while serving(world) > 0 {
+            world.run_for(Duration::from_millis(1));
+        }
+        (0..4).for_each(|_| world.call(0, key, seconds(20)));
+        world.run_for(seconds(10));
+        assert_eq!(serving(world), 2);
+    });
+}
