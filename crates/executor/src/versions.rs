@@ -3,7 +3,7 @@
 use std::{collections::HashSet, sync::Arc};
 
 use dashmap::DashMap;
-use fission_api::{AliasSpec, FunctionAlias, FunctionVersion, VersionSpec};
+use fission_api::{AliasSpec, FunctionVersion, VersionSpec};
 use model::FunctionKey;
 use ns_lifecycle::{Cache, KeyQueue, Listener, Scope, Watches};
 use runtime::Stored;
@@ -80,12 +80,7 @@ impl Versions {
     pub fn watch(watches: &Watches, install: &Install) -> Self {
         let install = install.clone();
         let cache = watches.watch_optional(move |version| Version::of(version, &install));
-        let aliases = watches.watch_optional(|alias: FunctionAlias| {
-            Stored::of(alias, |spec, _, metadata| {
-                spec.validate(metadata.name.as_deref().unwrap_or_default())?;
-                Ok(spec)
-            })
-        });
+        let aliases = watches.watch_optional(Alias::of_alias);
         let index = Arc::<Index>::default();
         let shared = index.clone();
         let _listener = cache.follow(move |change| {

@@ -1,4 +1,5 @@
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
 use crate::rules::{dns_label, require};
 use crate::version::sequence_in;
@@ -40,6 +41,11 @@ impl Spec for AliasSpec {
 }
 
 impl AliasSpec {
+    /// The merge patch of a spec that leaves the alias this one version.
+    pub fn patch_to(version: &str) -> Value {
+        json!({ "version": version, "packageDigest": null, "weight": null, "secondaryVersion": null })
+    }
+
     /// `None` until the executor has found a version for `packageDigest`.
     pub fn primary<'a>(&'a self, status: &'a Status) -> Option<&'a str> {
         if self.version.is_empty() {
@@ -95,8 +101,6 @@ impl AliasSpec {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::{Value, json};
-
     use super::*;
 
     fn alias(mut spec: Value) -> AliasSpec {

@@ -154,6 +154,10 @@ impl Status {
         self.conditions.iter().find(|condition| condition.type_ == type_)
     }
 
+    pub fn canary_has_ended(&self) -> bool {
+        self.canary_state.is_some_and(|state| state != CanaryState::Pending)
+    }
+
     /// Only a Function has one.
     pub fn load_record(&self) -> Option<LoadRecord> {
         let stored = self.condition(LOAD_RECORDED)?;

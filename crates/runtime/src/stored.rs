@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use anyhow::Context;
 use fission_api::{
-    Object, Spec, Status,
+    AliasSpec, FunctionAlias, Object, Spec, Status,
     conditions::{self, DesiredCondition},
 };
 use jiff::Timestamp;
@@ -114,6 +114,15 @@ impl<T> Stored<T> {
             .0
             .fetch_or(version.is_some_and(|new| *new != self.resource_version), Relaxed);
         Ok(written)
+    }
+}
+
+impl Stored<AliasSpec> {
+    pub fn of_alias(alias: FunctionAlias) -> Self {
+        Self::of(alias, |spec, _, metadata| {
+            spec.validate(metadata.name.as_deref().unwrap_or_default())?;
+            Ok(spec)
+        })
     }
 }
 

@@ -76,9 +76,7 @@ fn alias(alias: &FunctionAlias) -> Verdict {
 fn canary(canary: &CanaryConfig) -> Verdict {
     let name = canary.name_any();
     match canary.status.condition(PROGRESSING) {
-        None if canary.status.canary_state.is_some_and(|it| it != CanaryState::Pending) => {
-            Verdict::Ok(format!("{name} has ended"))
-        }
+        None if canary.status.canary_has_ended() => Verdict::Ok(format!("{name} has ended")),
         None => broken("NotSeen", format_args!("no router has looked at CanaryConfig {name}")),
         Some(it)
             if it.status != "True" && canary.status.canary_state == Some(CanaryState::Pending) =>

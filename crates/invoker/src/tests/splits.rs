@@ -24,8 +24,8 @@ async fn answered(
 }
 
 async fn pod_of(harness: &Harness) -> tokio::net::TcpListener {
-    let pod = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
-    harness.grant(&[pod.local_addr().unwrap()], Capacity::Growing);
+    let (pod, address) = listen().await;
+    harness.grant(&[address], Capacity::Growing);
     pod
 }
 

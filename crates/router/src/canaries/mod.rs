@@ -11,7 +11,7 @@ use std::{
 use async_trait::async_trait;
 use dashmap::DashMap;
 use fission_api::{
-    CanarySpec, CanaryState,
+    AliasSpec, CanarySpec, CanaryState,
     conditions::{self, DesiredCondition, PROGRESSING, READY, STEP_RECORDED, reasons},
 };
 use jiff::Timestamp;
@@ -159,29 +159,30 @@ impl Controller {
             }
             _ => Ok(false),
         };
-        let running = IN_PROGRESS;
         let was_blocked =
-            active.canary.status.condition(PROGRESSING).is_some_and(|it| it.reason != running);
+            active.canary.status.condition(PROGRESSING).is_some_and(|it| it.reason != IN_PROGRESS);
         match action {
             Action::Wait(_) if was_blocked => {
                 let seen = Some("its step goes on".to_owned());
-                self.report(active, CanaryState::Pending, running, None, seen).await
+                self.report(active, CanaryState::Pending, IN_PROGRESS, None, seen).await
             }
             Action::Wait(_) | Action::Count => Ok(()),
             Action::SetWeight(weight) => {
                 write(&|subject, spec| weights::moved(subject, spec, weight)).await.map(drop)
             }
             Action::Promote => {
-                write(&|_, spec: &CanarySpec| weights::only(&spec.new_function)).await.map(drop)
+                write(&|_, spec: &CanarySpec| AliasSpec::patch_to(&spec.new_function))
+                    .await
+                    .map(drop)
             }
             Action::Blocked(reason, cause) => {
                 self.report(active, CanaryState::Pending, reason, None, Some(cause)).await
             }
             Action::Extend(seen) => {
-                self.report(active, CanaryState::Pending, running, None, Some(seen)).await
+                self.report(active, CanaryState::Pending, IN_PROGRESS, None, Some(seen)).await
             }
             Action::Record(step, seen) => {
-                self.report(active, CanaryState::Pending, running, Some(step), seen).await
+                self.report(active, CanaryState::Pending, IN_PROGRESS, Some(step), seen).await
             }
             // An empty write fails if the weights only seem wrong because the cache is behind.
             Action::Finish(CanaryState::Aborted, _) if !write(&|_, _| json!({})).await? => Ok(()),
@@ -275,7 +276,7 @@ impl NamespaceSubscriber for Controller {
             }
             if let (Action::Count, Ok(rules)) = (&action, &active.canary.spec) {
                 // Each write of the counts causes a resync, which must not count again.
-                let interval = rules.step_duration.min(MAX_COUNT_INTERVAL);
+                let interval = rules.spec.step_duration().min(MAX_COUNT_INTERVAL);
                 if counts.is_none() && counted_at.is_none_or(|at| at.elapsed() >= interval) {
                     (counts, counted_at) = (Some(self.shared.count(tenant).await), Some(began));
                 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use fission_api::CanaryState;
+use fission_api::{CanaryState, conditions::reasons};
 use jiff::Timestamp;
 
 use crate::routes::CanaryRules;
@@ -105,10 +105,10 @@ pub fn next(rules: &CanaryRules, observed: &Observed<'_>) -> Action {
     };
     match (*step, new_function) {
         (None, NewFunction::Missing) => {
-            Action::Blocked("FunctionNotFound", format!("{name} does not exist"))
+            Action::Blocked(reasons::FUNCTION_NOT_FOUND, format!("{name} does not exist"))
         }
         (None, NewFunction::Building) => {
-            Action::Blocked("BuildRunning", format!("{name} is being built"))
+            Action::Blocked(reasons::BUILD_RUNNING, format!("{name} is being built"))
         }
         (None, _) => {
             let weight = if weights.new > 0 { weights.new } else { increment.min(100) };
@@ -134,7 +134,7 @@ pub fn next(rules: &CanaryRules, observed: &Observed<'_>) -> Action {
         )),
         (Some(Step::Observing { since, .. }), _) => {
             let elapsed = Duration::try_from(now.duration_since(since)).unwrap_or_default();
-            match (rules.step_duration.saturating_sub(elapsed), new_function) {
+            match (rules.spec.step_duration().saturating_sub(elapsed), new_function) {
                 (Duration::ZERO, NewFunction::CannotLoad(cause)) => {
                     roll_back(format!("{name} cannot load: {cause}"))
                 }
@@ -175,10 +175,11 @@ mod tests {
         let spec = CanarySpec {
             new_function: "new".into(),
             weight_increment: 40,
+            duration: "30s".into(),
             failure_threshold: 10,
             ..CanarySpec::default()
         };
-        CanaryRules { spec, step_duration: Duration::from_secs(30), min_calls: 20 }
+        CanaryRules { spec, min_calls: 20 }
     }
 
     /// Runs a canary to its end. Each round starts from the stored record, as a new leader would.

@@ -59,14 +59,9 @@ pub fn moved(subject: &Subject, canary: &CanarySpec, weight: u32) -> Value {
         Subject::Trigger(_) => {
             json!({ "functionref": { "functionweights": { old: 100 - weight, new: weight } } })
         }
-        Subject::Alias(_) if weight == 0 => only(old),
+        Subject::Alias(_) if weight == 0 => AliasSpec::patch_to(old),
         Subject::Alias(_) => json!({ "weight": 100 - weight, "secondaryVersion": new }),
     }
-}
-
-/// The change of an alias's spec that leaves it one version.
-pub fn only(version: &str) -> Value {
-    json!({ "version": version, "packageDigest": null, "weight": null, "secondaryVersion": null })
 }
 
 /// Returns false, and changes nothing, if the cached subject is out of date.

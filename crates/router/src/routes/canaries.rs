@@ -1,9 +1,9 @@
 //! A tenant's unfinished CanaryConfigs: what each one moves, and this router's count of its calls.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use fission_api::{
-    CanaryConfig, CanarySpec, CanaryState, Invalid,
+    CanaryConfig, CanarySpec, Invalid,
     conditions::{PROGRESSING, STEP_RECORDED},
 };
 use invoker::CallCounts;
@@ -19,7 +19,6 @@ const DEFAULT_MIN_CALLS: u32 = 20;
 #[derive(Debug, PartialEq)]
 pub struct CanaryRules {
     pub spec: CanarySpec,
-    pub step_duration: Duration,
     /// The fewest calls on which a step is judged.
     pub min_calls: u32,
 }
@@ -40,7 +39,7 @@ pub fn canary(canary: CanaryConfig) -> Canary {
         spec.validate()?;
         let min_calls =
             positive_annotation(metadata, keys::MIN_CALLS)?.unwrap_or(DEFAULT_MIN_CALLS);
-        Ok(CanaryRules { step_duration: spec.step_duration(), spec, min_calls })
+        Ok(CanaryRules { spec, min_calls })
     })
 }
 
@@ -77,8 +76,7 @@ impl ActiveCanary {
         triggers: &[Arc<Trigger>],
         aliases: &[Arc<Alias>],
     ) -> Vec<Self> {
-        canaries
-            .retain(|it| it.status.canary_state.is_none_or(|state| state == CanaryState::Pending));
+        canaries.retain(|it| !it.status.canary_has_ended());
         let cannot_start = |it: &Canary| {
             it.status
                 .condition(PROGRESSING)

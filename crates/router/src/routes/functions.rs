@@ -34,7 +34,7 @@ impl FunctionCaches {
         Self {
             functions: watches.watch(None, resources::function_config),
             versions: watches.watch_optional(resources::version_config),
-            aliases: watches.watch_optional(resources::alias),
+            aliases: watches.watch_optional(Alias::of_alias),
         }
     }
 
@@ -265,7 +265,7 @@ mod tests {
         let lists = FunctionLists {
             functions: ["f", "g"].map(function).into(),
             versions: [("f-v1", "f"), ("f-v2", "f"), ("f-v3", "earlier")].map(version).into(),
-            aliases: vec![Arc::new(resources::alias(alias))],
+            aliases: vec![Arc::new(Alias::of_alias(alias))],
         };
         Functions::default().next(&Harness::new(MAX_WAIT).invoker, lists, &[])
     }

@@ -3,8 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use fission_api::{
-    AliasSpec, Function, FunctionAlias, FunctionSpec, FunctionVersion, HttpTrigger, InvocationMode,
-    Status,
+    AliasSpec, Function, FunctionSpec, FunctionVersion, HttpTrigger, InvocationMode, Status,
     conditions::{READY, reasons},
 };
 use invoker::{CallTimeout, FunctionConfig, VersionOf, limiter::FunctionLimits};
@@ -77,13 +76,6 @@ fn reason_of_field(message: &str) -> Option<&'static str> {
 }
 
 pub type Alias = Stored<AliasSpec>;
-
-pub fn alias(alias: FunctionAlias) -> Alias {
-    Stored::of(alias, |spec, _, metadata| {
-        spec.validate(metadata.name.as_deref().unwrap_or_default())?;
-        Ok(spec)
-    })
-}
 
 /// A Function with an invalid spec still gets calls, since its old pods may be serving.
 pub fn function_config(function: Function) -> FunctionConfig {

@@ -55,7 +55,7 @@ pub async fn roll_back(
     if !report.has_changed {
         return Ok(report);
     }
-    let spec = json!({ "version": version.name(), "packageDigest": null, "weight": null, "secondaryVersion": null });
+    let spec = AliasSpec::patch_to(&version.name());
     let params =
         PatchParams { field_manager: Some(FIELD_MANAGER.to_owned()), ..PatchParams::default() };
     let written = with_timeout(raw_api::<AliasSpec>(cluster).patch(

@@ -23,6 +23,7 @@ use crate::{
     delay_queue::DelayQueue,
     outcomes::Attempt,
     publishing::{self, VERSIONS},
+    versions::Version,
 };
 
 /// A tenant that has Functions left after this long is requeued behind the other tenants.
@@ -86,9 +87,12 @@ impl Controller {
         }
         publish::repair_newest(cx, function, &record).await?;
         let mut surplus = retention::surplus(&cx.caches, function, &record);
-        let known =
-            self.pinned.get(&function.namespace).map(|names| names.clone()).unwrap_or_default();
-        if surplus.iter().all(|version| known.contains(&*version.object.name)) {
+        let is_pinned = |version: &Arc<Version>| {
+            self.pinned
+                .get(&function.namespace)
+                .is_some_and(|names| names.contains(&*version.object.name))
+        };
+        if surplus.iter().all(is_pinned) {
             return Ok(());
         }
         let pinned = retention::pinned(cx, &function.namespace).await?;

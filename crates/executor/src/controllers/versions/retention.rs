@@ -4,8 +4,8 @@ use std::{collections::HashSet, sync::Arc};
 
 use anyhow::Context as _;
 use fission_api::{
-    CanarySpec, CanaryState, FunctionVersion, HttpTriggerSpec, MessageQueueTriggerSpec, Object,
-    Spec, TimeTriggerSpec, WatchTriggerSpec,
+    CanarySpec, FunctionVersion, HttpTriggerSpec, MessageQueueTriggerSpec, Object, Spec, Status,
+    TimeTriggerSpec, WatchTriggerSpec,
 };
 use kube::{Api, api::ListParams};
 use model::LoadRecord;
@@ -41,8 +41,8 @@ pub async fn pinned(cx: &Context, tenant: &str) -> anyhow::Result<HashSet<String
     visit(cx, tenant, |it: &TimeTriggerSpec, _| pin(it.function_ref.qualifier())).await?;
     visit(cx, tenant, |it: &WatchTriggerSpec, _| pin(it.function_ref.qualifier())).await?;
     visit(cx, tenant, |it: &MessageQueueTriggerSpec, _| pin(it.function_ref.qualifier())).await?;
-    visit(cx, tenant, |it: &CanarySpec, state| {
-        if state.is_none_or(|state| state == CanaryState::Pending) {
+    visit(cx, tenant, |it: &CanarySpec, status| {
+        if !status.canary_has_ended() {
             [&it.old_function, &it.new_function].into_iter().for_each(|name| pin(Some(name)));
         }
     })
@@ -57,7 +57,7 @@ pub async fn pinned(cx: &Context, tenant: &str) -> anyhow::Result<HashSet<String
 async fn visit<S: Spec>(
     cx: &Context,
     tenant: &str,
-    mut each: impl FnMut(&S, Option<CanaryState>),
+    mut each: impl FnMut(&S, &Status),
 ) -> anyhow::Result<()> {
     let api = Api::<Object<S>>::namespaced(cx.client.clone(), tenant);
     let mut params = ListParams::default().limit(PAGE_SIZE);
@@ -67,7 +67,7 @@ async fn visit<S: Spec>(
             page => page.with_context(|| format!("cannot list {}", S::PLURAL))?,
         };
         for object in &page.items {
-            object.spec.iter().for_each(|spec| each(spec, object.status.canary_state));
+            object.spec.iter().for_each(|spec| each(spec, &object.status));
         }
         params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
         if params.continue_token.is_none() {

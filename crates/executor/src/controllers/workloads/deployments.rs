@@ -12,7 +12,7 @@ use crate::{
     caches::Caches,
     context::Context,
     definition::{Function, key_of},
-    manifests, quota,
+    loads, manifests, quota,
     revision::Revision,
 };
 
@@ -35,9 +35,9 @@ fn template_revision(cx: &Context, function: &Arc<Function>) -> Option<Revision>
     let serves = || caches.pods_of(&key_of(function)).iter().any(|pod| pod.is_serving());
     let falls_back =
         record.fallback().is_some() && record.fallback_for_deployment(serves()).is_some();
-    let fallback = falls_back.then(|| cx.fallback(function)).flatten();
+    let fallback = falls_back.then(|| loads::fallback(caches, function, &record)).flatten();
     let from = |source| Revision::from_source(caches, function, source, configs).ok();
-    fallback.as_ref().and_then(from).or_else(|| from(function))
+    fallback.as_ref().and_then(|version| from(&version.function)).or_else(|| from(function))
 }
 
 impl Executor for Deployments {
