@@ -22,8 +22,9 @@ tenantDefaults:
   callsInFlight: 2000
   queuedCalls: 1500
   pods: 500
-  # The default is built in, because servers of an older release reject this key during an upgrade.
+  # These defaults are built in, because servers of an older release reject the keys during an upgrade.
   # startsPerSecond: 20
+  # callsPerSecond: off
   parallelBuilds: 4
   routes: 5000
   storedBytes: 2Gi
@@ -97,7 +98,7 @@ priorityClassName: ""
 flowSchema:
   enabled: true
 
-# How storagesvc reaches S3, and how fetchers reach the URLs of Packages.
+# How storagesvc reaches S3, fetchers the URLs of Packages, and routers the issuers of tokens.
 outbound:
   # Certificates in PEM, trusted as well as the public authorities.
   caBundle: ""
@@ -132,7 +133,7 @@ executor:
 # Every router serves calls.
 router:
   replicas: 2
-  # Of the Service `router`. With NodePort or LoadBalancer it carries only port 80.
+  # Of the Service `router`. With NodePort or LoadBalancer it carries only the ports 80 and 443.
   serviceType: ClusterIP
   svcAnnotations: {}
   # Replaces `replicas` with a HorizontalPodAutoscaler, which needs a metrics-server.
@@ -155,6 +156,13 @@ router:
   tenantDomain: ""
   # Whether hosts that belong to no tenant serve every tenant's triggers, as in Fission.
   sharedRoutes: true
+  tls:
+    # Secrets of the type kubernetes.io/tls in this namespace. With any, the Service serves port 443.
+    secrets: []
+  # The addresses and CIDR ranges of the proxies whose X-Forwarded-For names the client.
+  trustedProxies: []
+  # The OIDC issuers whose keys routers may fetch for RoutePolicies. A last `/*` matches any path.
+  allowedIssuers: []
   resources:
     requests: {cpu: 100m, memory: 64Mi}
   nodeSelector: {}
@@ -190,6 +198,8 @@ eventing:
   enabled: null
   # More than one needs PostgreSQL.
   replicas: 1
+  # How long usage records are kept.
+  usageRetentionDays: 62
   postgres:
     # A Secret with the entry `url`, and optionally `ca.crt`. Empty: SQLite on a volume.
     existingSecret: ""
@@ -339,6 +349,12 @@ internalAuth:
   secret: ""
   # Also accepted, while callers move to a new secret.
   oldSecret: ""
+
+# Serves Functions with `spec.tool` as MCP tools; see docs/tenants/mcp.md.
+mcp:
+  enabled: false
+  # Without authentication.enabled, lets anybody who reaches the Service `mcp` use every tenant's tools.
+  allowInsecure: false
 
 # What tenants' triggers may put into Ingresses and HTTPRoutes, which live in this namespace.
 # In both lists a last `*` matches any ending.

@@ -463,16 +463,20 @@ spec:
                 description: If present, describes the function as an MCP tool.
                 nullable: true
                 properties:
+                  alias:
+                    description: A FunctionAlias of the function, to call in place of its current spec.
+                    nullable: true
+                    type: string
                   description:
                     description: What the tool does.
                     nullable: true
                     type: string
                   inputSchema:
-                    description: The JSON Schema of the tool's input.
+                    description: The JSON Schema of the tool's input. Its type must be `object`.
                     nullable: true
                     x-kubernetes-preserve-unknown-fields: true
                   toolName:
-                    description: "The name that clients see: up to 64 letters, digits, `_` and `-`."
+                    description: "The name that clients see: up to 64 letters, digits, `_` and `-`. Default `NAMESPACE-FUNCTION`."
                     nullable: true
                     type: string
                 type: object

@@ -90,3 +90,18 @@
   for: 15m
   severity: info
   summary: The MessageQueueTrigger {{ $labels.trigger_namespace }}/{{ $labels.trigger_name }} is not delivering its messages.
+- alert: FissileCertificateUnusable
+  expr: min by (secret) (fissile_tls_secret_usable{INSTALL}) < 1
+  for: 10m
+  severity: warning
+  summary: The routers cannot use the certificate in the Secret {{ $labels.secret }}.
+- alert: FissileCertificateExpiring
+  expr: min by (secret) (fissile_tls_certificate_expiry_seconds{INSTALL}) - time() < 7 * 86400
+  for: 15m
+  severity: warning
+  summary: The certificate from the Secret {{ $labels.secret }} expires in {{ $value | humanizeDuration }}.
+- alert: FissileIssuerUnavailable
+  expr: max(fissile_issuers_failing{INSTALL}) > 0
+  for: 15m
+  severity: warning
+  summary: A router cannot fetch the keys of {{ $value }} issuers of tokens.

@@ -66,13 +66,13 @@ items(a.?b) is the list there or an empty one, and isSet(a.?b) is true unless it
 {{- end }}
 
 {{/*
-Takes a list of Fission's resources. Only a new spec is judged, so that an object which was stored
+Takes a list of tenants' resources. Only a new spec is judged, so that an object which was stored
 unchecked can still lose a finalizer. Deleting it and writing its status match no rule.
 */}}
 {{- define "fissile.matchNewSpecs" -}}
 matchConstraints:
   resourceRules:
-    - apiGroups: [fission.io]
+    - apiGroups: [fission.io, fissile.io]
       apiVersions: ["*"]
       operations: [CREATE, UPDATE]
       resources: {{ toJson . }}

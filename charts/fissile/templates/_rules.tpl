@@ -49,7 +49,13 @@
   resources: [httptriggers, timetriggers, functions, functionversions, functionaliases, canaryconfigs]
   verbs: [list, watch]
 - apiGroups: [fission.io]
-  resources: [httptriggers/status, timetriggers/status, canaryconfigs/status]
+  resources: [httptriggers/status, timetriggers/status, canaryconfigs/status, functions/status]
+  verbs: [patch]
+- apiGroups: [fissile.io]
+  resources: [routepolicies]
+  verbs: [list, watch]
+- apiGroups: [fissile.io]
+  resources: [routepolicies/status]
   verbs: [patch]
 {{- /* For canaries. The admission policy `fence-weights` allows only a change of weights. */}}
 - apiGroups: [fission.io]
@@ -119,7 +125,7 @@
   verbs: [list, watch]
 {{- end }}
 
-{{/* The resources of fissile.io are never stored. gRPC checks them with a SubjectAccessReview. */}}
+{{/* These resources are never stored. gRPC checks them with a SubjectAccessReview. */}}
 {{- define "fissile.statusRules" -}}
 - apiGroups: [fissile.io]
   resources: [tenants]

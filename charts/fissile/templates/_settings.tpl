@@ -1,6 +1,7 @@
 {{/* Environment variables, as a map. An empty one is left out of the pod. */}}
 
 {{- define "fissile.settings" -}}
+FISSILE_EVENTING: {{ include "fissile.eventing.enabled" . | quote }}
 FISSILE_GRPC_TRUST_LOOPBACK: {{ dig "trustLoopback" true (.Values.grpc | default dict) | quote }}
 FISSILE_INSTANCE: {{ .Release.Name | quote }}
 FISSILE_LOG: {{ .Values.logLevel | quote }}
@@ -23,6 +24,15 @@ OTEL_EXPORTER_OTLP_HEADERS: {{ .otlpHeaders | quote }}
 OTEL_TRACES_SAMPLER: {{ .tracesSampler | quote }}
 OTEL_TRACES_SAMPLER_ARG: {{ .tracesSamplingRate | toString | quote }}
 {{- end }}
+{{- end }}
+{{- end }}
+
+{{- define "fissile.outboundSettings" -}}
+{{- with .Values.outbound }}
+FISSILE_CA_BUNDLE: {{ .caBundle | quote }}
+HTTP_PROXY: {{ .httpProxy | quote }}
+HTTPS_PROXY: {{ .httpsProxy | quote }}
+NO_PROXY: {{ .noProxy | quote }}
 {{- end }}
 {{- end }}
 
@@ -73,7 +83,6 @@ FISSILE_RUNTIME_POD_SPEC: {{ .Values.runtimePodSpec.podSpec | default dict | toJ
 
 {{- define "fissile.settings.router" -}}
 DISPLAY_ACCESS_LOG: {{ dig "displayAccessLog" false .Values.router | quote }}
-FISSILE_EVENTING: {{ include "fissile.eventing.enabled" . | quote }}
 FISSILE_IDLE_SECONDS: {{ dig "idleSeconds" 75 .Values.router | int | quote }}
 FISSILE_LINGER_SECONDS: {{ dig "lingerSeconds" 5 .Values.router | int | quote }}
 FISSILE_TRUST_LOOPBACK: {{ dig "trustLoopback" true .Values.router | quote }}
@@ -84,6 +93,18 @@ FISSILE_ALLOWED_TLS_SECRETS: {{ join "," .Values.ingress.allowedTLSSecrets | quo
 FISSILE_INGRESS_CLASS: {{ .Values.ingress.className | quote }}
 FISSILE_SHARED_ROUTES: {{ .Values.router.sharedRoutes | quote }}
 FISSILE_INTERNAL_AUTH: {{ .Values.internalAuth.enabled | quote }}
+FISSILE_TRUSTED_PROXIES: {{ .Values.router.trustedProxies | default list | join "," | quote }}
+{{- with .Values.router.allowedIssuers }}
+FISSILE_ALLOWED_ISSUERS: {{ join "," . | quote }}
+{{ include "fissile.outboundSettings" $ }}
+{{- end }}
+{{- $folders := list }}
+{{- range (.Values.router.tls).secrets }}{{ $folders = append $folders (print "/tls/" .) }}{{ end }}
+FISSILE_TLS_FOLDERS: {{ join "," $folders | quote }}
+{{- if (.Values.mcp).enabled }}
+FISSILE_MCP: "true"
+FISSILE_MCP_ALLOW_INSECURE: {{ .Values.mcp.allowInsecure | default false | quote }}
+{{- end }}
 GATEWAY_API_ENABLED: {{ .Values.gatewayAPI.enabled | quote }}
 GATEWAY_DEFAULT_PARENTREF: {{ .Values.gatewayAPI.defaultParentRef | quote }}
 {{- if .Values.authentication.enabled }}
@@ -95,6 +116,7 @@ FISSILE_JWT_ISSUER: {{ .Values.authentication.jwtIssuer | quote }}
 {{- end }}
 
 {{- define "fissile.settings.eventing" -}}
+FISSILE_USAGE_RETENTION_DAYS: {{ (.Values.eventing).usageRetentionDays | include "fissile.text" | quote }}
 {{- end }}
 
 {{- define "fissile.settings.buildermgr" -}}

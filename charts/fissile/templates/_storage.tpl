@@ -37,12 +37,7 @@ STORAGE_S3_BUCKET_NAME: {{ required "persistence.s3.bucketName is required" $s3.
 STORAGE_S3_ENDPOINT: {{ $s3.endPoint | quote }}
 STORAGE_S3_REGION: {{ $s3.region | quote }}
 STORAGE_S3_SUB_DIR: {{ $s3.subDir | quote }}
-{{- with .Values.outbound }}
-FISSILE_CA_BUNDLE: {{ .caBundle | quote }}
-HTTP_PROXY: {{ .httpProxy | quote }}
-HTTPS_PROXY: {{ .httpsProxy | quote }}
-NO_PROXY: {{ .noProxy | quote }}
-{{- end }}
+{{ include "fissile.outboundSettings" . }}
 {{- end }}
 {{- end }}
 

@@ -40,6 +40,8 @@ spec:
       expression: request.namespace in {{ include "fissile.placementNamespaces" . | splitList "," | compact | toJson }}
     - name: writes
       expression: "request.operation == 'DELETE' ? '' : request.kind.kind"
+    - name: isTenantsKind
+      expression: request.resource.group in ['fission.io', 'fissile.io']
     - name: isBuildermgr
       expression: request.userInfo.username == '{{ $prefix }}buildermgr'
     - name: account
@@ -64,14 +66,14 @@ spec:
     {{- /* The servers retry a refusal in these words, since a new label takes a moment to get here. */}}
     - expression: >-
         request.operation == 'DELETE' || variables.isTenant
-        || variables.isPlacement && request.resource.group != 'fission.io'
+        || variables.isPlacement && !variables.isTenantsKind
         && (variables.writes != 'RoleBinding' || object.roleRef.name == '{{ $release }}-build-logs')
         || variables.writes == 'Event' && object.involvedObject.kind == 'Namespace' && object.involvedObject.name == request.namespace
       messageExpression: "'namespace ' + request.namespace + ' is not a tenant of this install'"
       reason: Forbidden
     {{- /* A Scale has no labels. */}}
     - expression: >-
-        oldObject == null || variables.writes != '' && request.resource.group == 'fission.io' || variables.writes == 'Scale'
+        oldObject == null || variables.writes != '' && variables.isTenantsKind || variables.writes == 'Scale'
         || oldObject.metadata.?annotations[?'fissile.io/install'].orValue('') == '{{ $release }}'
         || oldObject.metadata.?labels[?'app.kubernetes.io/instance'].orValue('') == '{{ $release }}'
         && oldObject.metadata.?labels[?'app.kubernetes.io/managed-by'].orValue('') == 'fissile'

@@ -49,6 +49,8 @@ spec:
   validations:
     - expression: variables.all[?'fissile.io/verify'].orValue('').trim().lowerAscii() in ['', 'always', 'never']
       message: "fissile.io/verify: must be always or never"
+    - expression: variables.all[?'fissile.io/protocol'].orValue('').trim().lowerAscii() in ['', 'h2c', 'http1']
+      message: "fissile.io/protocol: must be h2c or http1"
     {{- range list "target-concurrency" "min-calls" }}
     - expression: variables.all[?'fissile.io/{{ . }}'].orValue('').matches({{ $count }})
       message: "fissile.io/{{ . }}: must be a whole number above 0"

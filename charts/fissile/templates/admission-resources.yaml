@@ -146,7 +146,7 @@ spec:
 {{ include "fissile.policy" (list . "not-a-tenant" "Warn") }}
 spec:
   failurePolicy: Ignore
-  {{- include "fissile.matchNewSpecs" (list "environments" "packages" "functions" "functionaliases" "canaryconfigs" "httptriggers" "timetriggers" "messagequeuetriggers" "kuberneteswatchtriggers") | nindent 2 }}
+  {{- include "fissile.matchNewSpecs" (list "environments" "packages" "functions" "functionaliases" "canaryconfigs" "httptriggers" "timetriggers" "messagequeuetriggers" "kuberneteswatchtriggers" "routepolicies") | nindent 2 }}
   variables:
     {{- include "fissile.tenantVariables" . | nindent 4 }}
     - name: isAnotherInstalls

@@ -1,6 +1,7 @@
 {{- range $name := include "fissile.components" . | splitList " " }}
 {{- $values := include "fissile.componentValues" (list $ $name) | fromYaml }}
 {{- $events := eq $name "eventing" | ternary (include "fissile.eventing.volume" $) "" }}
+{{- $certificates := ($values.tls).secrets }}
 {{- $selector := include "fissile.selector" (list $ $name) }}
 ---
 apiVersion: apps/v1
@@ -101,6 +102,12 @@ spec:
             {{- if eq $name "router" }}
             - {name: tenant-api, containerPort: 8891}
             - {name: internal, containerPort: 8889}
+            {{- if ($.Values.mcp).enabled }}
+            - {name: mcp, containerPort: 8890}
+            {{- end }}
+            {{- if $certificates }}
+            - {name: https, containerPort: 8443}
+            {{- end }}
             - {name: http, containerPort: 8888}
             {{- end }}
           readinessProbe:
@@ -115,6 +122,9 @@ spec:
           {{- include "fissile.containerSettings" $values | nindent 10 }}
           volumeMounts:
             - {name: peer-token, mountPath: /var/run/secrets/fissile, readOnly: true}
+            {{- range $index, $secret := $certificates }}
+            - {name: tls-{{ $index }}, mountPath: /tls/{{ $secret }}, readOnly: true}
+            {{- end }}
             {{- if $events }}
             - {name: events, mountPath: /events}
             {{- end }}
@@ -124,6 +134,11 @@ spec:
           persistentVolumeClaim: {claimName: {{ include "fissile.eventing.claim" $ | quote }}}
         {{- else if $events }}
         - {name: events, emptyDir: {}}
+        {{- end }}
+        {{- /* Optional, since the router must run to answer the challenge that gets a first certificate. */}}
+        {{- range $index, $secret := $certificates }}
+        - name: tls-{{ $index }}
+          secret: {secretName: {{ quote $secret }}, optional: true}
         {{- end }}
         - name: peer-token
           projected:

@@ -16,10 +16,15 @@ spec:
     {{- /* Anybody may call the routers and storage. Unsigned direct routes are how functions call each other. */}}
     - ports:
         - {protocol: TCP, port: 8888}
+        - {protocol: TCP, port: 8443}
         - {protocol: TCP, port: 8891}
         - {protocol: TCP, port: 8000}
         {{- if not .Values.internalAuth.enabled }}
         - {protocol: TCP, port: 8889}
+        {{- end }}
+        {{- /* With no token to check, this port would show each tenant the others' tools. */}}
+        {{- if not (.Values.mcp).allowInsecure }}
+        - {protocol: TCP, port: 8890}
         {{- end }}
     - from:
         - podSelector: {}

@@ -51,6 +51,10 @@ rules:
   - apiGroups: [fissile.io]
     resources: [deliveries]
     verbs: [create]
+  {{- else }}
+  - apiGroups: [fissile.io]
+    resources: [usagerecords]
+    verbs: [create]
   {{- end }}
   {{- if eq $component "router" }}
   - apiGroups: [fissile.io]

@@ -39,6 +39,9 @@ rules:
   - apiGroups: [fission.io]
     resources: {{ toJson $kinds }}
     verbs: {{ toJson $verbs }}
+  - apiGroups: [fissile.io]
+    resources: [routepolicies]
+    verbs: {{ toJson $verbs }}
   {{- if $edits }}
   {{- /* Fission's CLI asks for a rebuild by writing this status. */}}
   - apiGroups: [fission.io]

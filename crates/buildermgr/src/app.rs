@@ -3,15 +3,17 @@
 use std::sync::Arc;
 
 use clap::{ArgAction, Args, Parser, value_parser};
+use futures::future::OptionFuture;
 use k8s_openapi::api::core::v1::PodSpec;
 use ns_lifecycle::Placement;
-use runtime::{OnLapse, Server, Term};
+use runtime::{OnLapse, Server, Term, metering::TimeMeter};
 use workload::{
     Accounts, BUILDER_ACCOUNT, Install, RoleGrant,
     settings::{FetcherArguments, PULL_POLICIES, pod_spec},
 };
 
 use crate::{
+    build_time,
     caches::Caches,
     controllers::{environments, finalizers, packages},
     job::JobTemplate,
@@ -78,17 +80,27 @@ pub async fn run(server: Server, settings: BuildSettings) -> anyhow::Result<()> 
         parallel_builds: settings.parallel_builds as usize,
     });
 
+    let (meter, _pods) = server
+        .usage_store()
+        .map(|store| build_time::follow(store, &caches, placement.clone()))
+        .unzip();
+
     let lead = async |term: Term| {
         let _accounts = accounts.subscribe(manager, &term.client);
         let _environments = environments::subscribe(manager, &term.client, &caches.environments);
         let _finalizers = finalizers::subscribe(manager, &term.client, &caches.functions);
         let packages = packages::subscribe(manager, &term.client, &context);
         let _leading = term.announce();
-        packages.await
+        tokio::select! {
+            result = packages => result,
+            Some(()) = OptionFuture::from(meter.as_deref().map(TimeMeter::run)) => anyhow::bail!("the meter ended"),
+        }
     };
     let leading = async {
         server.shutdown.run_until_cancelled(server.synced()).await;
-        server.election.run(&server.shutdown, OnLapse::StepDown, lead).await
+        server.election.run(&server.shutdown, OnLapse::StepDown, lead).await?;
+        OptionFuture::from(meter.as_deref().map(TimeMeter::finish)).await;
+        Ok(())
     };
     server.serve(Default::default(), leading).await
 }

@@ -1,14 +1,18 @@
 //! A Function as the cache holds it.
 
+use std::sync::Arc;
+
 use fission_api::{FISSION_FINALIZER, PackageRef};
 use kube::ResourceExt;
 
 /// `fission spec apply` puts this annotation on every object that the command manages.
 pub const SPEC_ANNOTATION: &str = "fission-uid";
 
-/// The fields are boxed because most Functions have neither.
+/// The last two fields are boxed because most Functions have neither.
 #[derive(Debug, PartialEq)]
 pub struct Function {
+    pub name: Arc<str>,
+    pub package: Box<str>,
     pub managed_reference: Option<Box<ManagedReference>>,
     pub pending_finalizer: Option<Box<PendingFinalizer>>,
 }
@@ -16,6 +20,8 @@ pub struct Function {
 impl Function {
     pub fn of(function: &fission_api::Function) -> Self {
         Self {
+            name: function.name_any().into(),
+            package: function.spec.as_ref().map_or("", |spec| spec.package_name()).into(),
             managed_reference: ManagedReference::of(function),
             pending_finalizer: PendingFinalizer::of(function),
         }

@@ -61,6 +61,7 @@ impl JobTemplate {
         labels.extend(metadata.labels.clone().unwrap_or_default());
         let mut annotations = build.builder.inherited.annotations.clone();
         annotations.insert(keys::MAIN_CONTAINER.to_owned(), BUILDER.to_owned());
+        annotations.insert(keys::PACKAGE.to_owned(), package.name.to_string());
         let deadline = now.as_second().saturating_add(timeout).unsigned_abs();
         let template = PodTemplateSpec {
             metadata: Some(ObjectMeta {

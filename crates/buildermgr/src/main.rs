@@ -16,6 +16,7 @@
 
 mod app;
 mod build_queue;
+mod build_time;
 mod caches;
 mod controllers;
 mod environment;

@@ -56,8 +56,11 @@ pub struct BuildPod {
     pub has_log: bool,
     /// The end of the command's output, from the termination message.
     pub last_output: String,
+    pub package: std::sync::Arc<str>,
+    /// A container of it has been started, and it has not ended.
+    pub is_running: bool,
     job_uid: String,
-    created: Timestamp,
+    pub created: Timestamp,
     artifact: Option<Artifact>,
     /// A step's failure, and whether the failure is permanent.
     failure: Option<(Fault, bool)>,
@@ -106,6 +109,12 @@ impl BuildPod {
                 .filter(|(one, _)| one.name == BUILDER)
                 .map(|(_, end)| message_of(end).0)
                 .collect(),
+            package: workload::annotation(&pod.metadata, workload::keys::PACKAGE)
+                .unwrap_or_default()
+                .into(),
+            is_running: containers().any(|one| one.container_id.is_some())
+                && !terminating
+                && !workload::has_ended(pod),
             job_uid: pod.owner_references().first().map(|job| job.uid.clone()).unwrap_or_default(),
             created: pod.creation_timestamp().map(|time| time.0).unwrap_or_default(),
             artifact: uploaded.and_then(|(_, end)| serde_json::from_str(message_of(end).1).ok()),

@@ -5,7 +5,8 @@
 //! tenants --------- port-forward --> gRPC Status, storagesvc's metrics --+
 //! why --url ------- port-forward --> a router's gRPC Routes -------------+
 //! move-archives --- port-forward --> two storagesvcs --------------------+--> table or JSON
-//! why, preflight, versions, rollback -> the API server ------------------+
+//! usage ----------- the tenant API, or a port-forward to eventing --------+
+//! why, preflight, versions, rollback, key -> the API server -------------+
 //! ```
 
 mod archives;
@@ -13,10 +14,12 @@ mod cluster;
 mod complete;
 mod events;
 mod forward;
+mod keys;
 mod output;
 mod preflight;
 mod releases;
 mod tenants;
+mod usage;
 mod why;
 
 use std::{io::ErrorKind, process::ExitCode};
@@ -24,7 +27,10 @@ use std::{io::ErrorKind, process::ExitCode};
 use clap::{CommandFactory, Parser, Subcommand};
 use ns_lifecycle::describe_error;
 
-use crate::{cluster::Cluster, output::Format};
+use crate::{
+    cluster::Cluster,
+    output::{Format, Output},
+};
 
 const EXIT_CODES: &str = "Exit codes:
   0  done; `tenants` gives this whatever their state
@@ -41,9 +47,9 @@ struct Arguments {
     command: Command,
     #[command(flatten)]
     access: cluster::Access,
-    /// The output format.
+    /// The output format. Only `usage` has csv.
     #[arg(short, long, global = true, default_value = "table")]
-    output: Format,
+    output: Output,
 }
 
 #[derive(Subcommand)]
@@ -69,6 +75,10 @@ enum Command {
     /// List, show, redrive or purge the asynchronous calls that have failed for good.
     #[command(subcommand)]
     Dlq(events::dlq::Command),
+    /// Create, list or revoke the API keys of a RoutePolicy.
+    Key(keys::KeyArgs),
+    /// Show calls, run time, pod time, memory, builds and stored bytes, by function and period.
+    Usage(usage::UsageArgs),
     /// Check a cluster that runs Fission, and list what would behave differently or stop working
     /// under Fissile. Read-only.
     Preflight,
@@ -87,7 +97,13 @@ enum Outcome {
 
 async fn run(Arguments { command, access, output }: Arguments) -> anyhow::Result<Outcome> {
     let cluster = Cluster::connect(access);
+    let (any_format, output) = match command {
+        Command::Usage(_) => (output, Format::Table),
+        _ => (output, output.table_or_json()?),
+    };
     match command {
+        Command::Usage(args) => usage::run(&cluster.await?, args, any_format).await,
+        Command::Key(args) => keys::run(&cluster.await?, args, output).await,
         Command::Tenants { watch } => tenants::run(&cluster.await?, watch, output).await,
         Command::Why(args) => why::run(&cluster.await?, args, output).await,
         Command::Versions(args) => releases::versions(&cluster.await?, args, output).await,

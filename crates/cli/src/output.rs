@@ -7,10 +7,29 @@ use serde_json::Value;
 
 const GAP: usize = 3;
 
+/// The value of `-o`.
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Output {
+    Table,
+    Json,
+    Csv,
+}
+
+/// The formats that every command has.
+#[derive(Clone, Copy, PartialEq)]
 pub enum Format {
     Table,
     Json,
+}
+
+impl Output {
+    pub fn table_or_json(self) -> anyhow::Result<Format> {
+        match self {
+            Self::Table => Ok(Format::Table),
+            Self::Json => Ok(Format::Json),
+            Self::Csv => anyhow::bail!("this command prints only table or json"),
+        }
+    }
 }
 
 /// Unlike `println!`, it does not panic when the pipe is closed.
@@ -20,6 +39,19 @@ pub fn print(text: &str) -> io::Result<()> {
 
 pub fn print_json(value: &impl Serialize) -> anyhow::Result<()> {
     Ok(print(&serde_json::to_string_pretty(value)?)?)
+}
+
+/// Prints a command's answer, or the summary of it for people.
+pub fn print_answer(
+    answer: &Value,
+    summary: &str,
+    format: Format,
+) -> anyhow::Result<crate::Outcome> {
+    match format {
+        Format::Json => print_json(answer)?,
+        Format::Table => print(summary)?,
+    }
+    Ok(crate::Outcome::Success)
 }
 
 /// Replaces control characters, since tenants write much of the output and must not control the

@@ -56,6 +56,7 @@ pub const POLICY_BINDING: Kind =
 pub const QUOTA: Kind = kind("v1", "ResourceQuota", "resourcequotas");
 pub const ROLE: Kind = kind("rbac.authorization.k8s.io/v1", "Role", "roles");
 pub const ROLE_BINDING: Kind = kind("rbac.authorization.k8s.io/v1", "RoleBinding", "rolebindings");
+pub const ROUTE_POLICY: Kind = kind("fissile.io/v1", "RoutePolicy", "routepolicies");
 pub const SECRET: Kind = kind("v1", "Secret", "secrets");
 pub const SERVICE: Kind = kind("v1", "Service", "services");
 pub const SERVICE_ACCOUNT: Kind = kind("v1", "ServiceAccount", "serviceaccounts");

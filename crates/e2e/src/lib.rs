@@ -30,6 +30,7 @@ mod held;
 mod image;
 mod inbox;
 mod install;
+mod issuer;
 mod metrics;
 mod namespace;
 mod nginx;
@@ -40,10 +41,12 @@ mod policy;
 mod prometheus;
 mod registry;
 mod release;
+mod route_policy;
 mod s3;
 mod sleep;
 pub mod storage;
 mod storage_copy;
+mod tls;
 mod traffic;
 mod wait;
 mod witness;
@@ -61,6 +64,7 @@ pub use held::HeldCall;
 pub use image::RUNTIME_IMAGE;
 pub use inbox::{Inbox, Received};
 pub use install::{Cluster, Exclusive, is_inside_cluster, render};
+pub use issuer::Issuer;
 pub use metrics::{Levels, Metrics};
 pub use namespace::{ENVIRONMENT, Namespace, unique};
 pub use nginx::Nginx;
@@ -69,11 +73,18 @@ pub use plugin::plugin;
 pub use pod::{Frozen, Pod};
 pub use prometheus::Prometheus;
 pub use registry::Registry;
+pub use route_policy::api_keys;
 pub use s3::S3Server;
 pub use storage_copy::StorageCopy;
+pub use tls::{Authority, Certificate};
 pub use traffic::{Outcome, Report, Traffic};
 pub use wait::{eventually, throughout, within};
 pub use witness::Witness;
+
+/// The gRPC service of `test-runtime`.
+pub mod greeter {
+    tonic::include_proto!("test");
+}
 
 /// The Helm release.
 pub const RELEASE: &str = "fissile";

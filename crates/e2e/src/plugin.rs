@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use crate::{
     Namespace,
-    api::{ROLE, ROLE_BINDING, text},
+    api::{ROLE, ROLE_BINDING, items, text},
     command::exit_and_output,
     ensure_eq, eventually,
 };
@@ -22,10 +22,24 @@ pub async fn plugin(arguments: &str) -> Result<(i32, Value)> {
 }
 
 impl Namespace<'_> {
+    /// Runs `kubectl fissile` as the user of [`Self::grant`], and returns what it printed.
+    pub async fn plugin_as(&self, level: &str, arguments: &str) -> Result<String> {
+        let (code, [stdout, stderr]) =
+            self.kubectl_as(level, &format!("fissile {arguments}")).await?;
+        ensure!(code == 0, "`{arguments}` exited with {code}: {stdout}{stderr}");
+        Ok(stdout.trim().to_owned())
+    }
+
+    /// The last day's usage records, one for each function, as a viewer reads them.
+    pub async fn usage(&self) -> Result<Vec<Value>> {
+        let report = self.plugin_as("view", "usage --by total -o json").await?;
+        Ok(items(&serde_json::from_str::<Value>(&report)?["items"]).to_vec())
+    }
+
     /// Asks `why` as a user who may only read this namespace.
     pub async fn why(&self, function: &str) -> Result<(i32, Value)> {
         let rules = json!([
-            {"apiGroups": ["fission.io"], "resources": ["*"], "verbs": ["get", "list"]},
+            {"apiGroups": ["fission.io", "fissile.io"], "resources": ["*"], "verbs": ["get", "list"]},
             {"apiGroups": [""], "resources": ["namespaces", "pods"], "verbs": ["get", "list"]},
         ]);
         self.apply(ROLE, "reader", json!({"rules": rules})).await?;

@@ -1,5 +1,5 @@
-//! The durable queue of asynchronous calls, on SQLite or PostgreSQL. It has no Kubernetes client,
-//! and does not look into payloads.
+//! The durable queue of asynchronous calls, and the usage records, on SQLite or PostgreSQL. It has
+//! no Kubernetes client, and does not look into payloads.
 //!
 //! ```text
 //! Store::enqueue, claim, ... --job--> writer --one transaction for many jobs--> Connection
@@ -22,6 +22,7 @@ mod tests;
 mod transaction;
 mod transfer;
 mod triggers;
+mod usage;
 mod writer;
 
 use std::{sync::Arc, time::Duration};
@@ -35,6 +36,7 @@ pub use delivery::{Claim, Ending, FollowUp, LEASE, Lease};
 pub use sweep::{Backlog, EVENT_AGE_EXCEEDED, MAX_AGE};
 pub use transfer::move_to_postgres;
 pub use triggers::{Object, Progress, Trigger};
+pub use usage::{UsageKey, UsageRecord};
 pub use writer::Store;
 
 /// Milliseconds since 1970.

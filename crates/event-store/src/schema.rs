@@ -4,7 +4,8 @@ use anyhow::ensure;
 
 use crate::{backend::Connection, sql::sql};
 
-const MIGRATIONS: [&str; 1] = [include_str!("../migrations/1.sql")];
+const MIGRATIONS: [&str; 2] =
+    [include_str!("../migrations/1.sql"), include_str!("../migrations/2.sql")];
 
 /// Brings the tables up to date. The caller holds a transaction that excludes other replicas.
 pub async fn migrate(connection: &mut dyn Connection) -> anyhow::Result<()> {

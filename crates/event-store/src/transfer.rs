@@ -9,8 +9,8 @@ use crate::{
 };
 
 /// For each table, a page of rows with each `rowid` first, and the statement that stores one row.
-/// Pages are small, because a row can take over a megabyte.
-const TABLES: [(&str, &str); 4] = [
+/// Pages of calls are small, because a row can take over a megabyte.
+const TABLES: [(&str, &str); 6] = [
     (
         "SELECT rowid, * FROM tenants WHERE rowid > $1 ORDER BY rowid LIMIT 64",
         "INSERT INTO tenants VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)",
@@ -28,6 +28,14 @@ const TABLES: [(&str, &str); 4] = [
         "SELECT rowid, * FROM objects WHERE rowid > $1 ORDER BY rowid LIMIT 64",
         "INSERT INTO objects VALUES ($1, $2, $3, $4, $5)",
     ),
+    (
+        "SELECT rowid, * FROM usage_records WHERE rowid > $1 ORDER BY rowid LIMIT 4096",
+        "INSERT INTO usage_records VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)",
+    ),
+    (
+        "SELECT rowid, * FROM usage_sources WHERE rowid > $1 ORDER BY rowid LIMIT 4096",
+        "INSERT INTO usage_sources VALUES ($1, $2, $3)",
+    ),
 ];
 
 /// Copies every row in one transaction, and then renames the SQLite file, so that its calls are
@@ -42,11 +50,15 @@ pub async fn move_to_postgres(from: &Sqlite, to: &Postgres) -> anyhow::Result<us
     target.run_script("BEGIN; LOCK TABLE tenants").await?;
     let mut copied = 0;
     if meta(&mut *target, "moved_from").await?.as_ref() != Some(&id) {
+        let any_row =
+            sql!("SELECT uid FROM tenants UNION ALL SELECT tenant FROM usage_records LIMIT 1");
         ensure!(
-            target.run(vec![sql!("SELECT uid FROM tenants LIMIT 1")]).await?.is_empty(),
-            "the PostgreSQL database already holds calls; use an empty one"
+            target.run(vec![any_row]).await?.is_empty(),
+            "the PostgreSQL database already holds calls or usage records; use an empty one"
         );
-        target.run_script("DELETE FROM triggers; DELETE FROM objects").await?;
+        target
+            .run_script("DELETE FROM triggers; DELETE FROM objects; DELETE FROM usage_sources")
+            .await?;
         for (select, insert) in TABLES {
             let mut last = 0_i64;
             loop {

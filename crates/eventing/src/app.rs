@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::bail;
 use clap::Parser;
 use event_store::Store;
-use rpc::v1::events_server::EventsServer;
+use rpc::v1::{events_server::EventsServer, usage_records_server::UsageRecordsServer};
 use runtime::{Component, OnLapse, PeerPool, Server, Term};
 use tokio_util::task::AbortOnDropHandle;
 use tonic::service::Routes;
@@ -18,6 +18,7 @@ use crate::{
     storage::{Command, StorageSettings},
     tenants::Tenants,
     triggers::Triggers,
+    usage::{StoredBytes, UsageService, UsageSettings},
 };
 
 #[derive(Parser)]
@@ -27,11 +28,17 @@ pub struct Arguments {
     pub common: runtime::settings::Settings,
     #[command(flatten)]
     pub storage: StorageSettings,
+    #[command(flatten)]
+    pub usage: UsageSettings,
     #[command(subcommand)]
     pub command: Option<Command>,
 }
 
-pub async fn run(server: Server, storage: StorageSettings) -> anyhow::Result<()> {
+pub async fn run(
+    server: Server,
+    storage: StorageSettings,
+    usage: UsageSettings,
+) -> anyhow::Result<()> {
     let Server { watches, manager, tenant_configs, shutdown, .. } = &server;
     let queues = Arc::<Queues>::default();
     let store = Store::open(storage.backend()?, queues.clone())?;
@@ -45,6 +52,9 @@ pub async fn run(server: Server, storage: StorageSettings) -> anyhow::Result<()>
     let courier = Courier::new(store.clone(), tenants.clone(), routers, metrics.clone());
     let dispatcher = Dispatcher::new(queues, courier, shutdown.clone());
     let triggers = Triggers::watch(watches, store.clone(), tenants.clone(), metrics.clone());
+    let usage = UsageService { store: store.clone(), settings: usage };
+    let stored_bytes =
+        StoredBytes { store: store.clone(), namespaces: manager.namespaces().clone() };
     let service = EventsService { store, tenants, census: census.clone(), metrics };
 
     let serving = async {
@@ -54,7 +64,11 @@ pub async fn run(server: Server, storage: StorageSettings) -> anyhow::Result<()>
         let delivering = AbortOnDropHandle::new(tokio::spawn(dispatcher.run()));
         let lead = async |term: Term| {
             let _leading = term.announce();
-            triggers.lead(manager, &term.client).await
+            tokio::select! {
+                result = triggers.lead(manager, &term.client) => result,
+                () = usage.sweep() => bail!("the sweep of usage records ended"),
+                () = stored_bytes.run() => bail!("the sampling of stored bytes ended"),
+            }
         };
         server.election.run(shutdown, OnLapse::StepDown, lead).await?;
         Ok(delivering.await?)
@@ -68,5 +82,6 @@ pub async fn run(server: Server, storage: StorageSettings) -> anyhow::Result<()>
     };
     let service =
         EventsServer::new(service).max_decoding_message_size(rpc::MAX_EVENT_MESSAGE_BYTES);
-    server.serve(Routes::new(service), work).await
+    let records = UsageRecordsServer::new(usage.clone()).max_decoding_message_size(64 << 20);
+    server.serve(Routes::new(service).add_service(records), work).await
 }

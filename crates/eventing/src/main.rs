@@ -11,7 +11,8 @@
 //!                                          +---------------------------+
 //! ```
 //!
-//! Every replica accepts and delivers calls. Only the leader runs [`triggers`].
+//! Every replica accepts and delivers calls. Only the leader runs [`triggers`]. The store also
+//! keeps the [`usage`] records that the other servers send.
 
 mod app;
 mod census;
@@ -23,6 +24,7 @@ mod service;
 mod storage;
 mod tenants;
 mod triggers;
+mod usage;
 
 use std::process::ExitCode;
 
@@ -33,11 +35,11 @@ use runtime::{Component, settings};
 static ALLOCATOR: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;
 
 fn main() -> ExitCode {
-    let app::Arguments { common, storage, command } = settings::parse();
+    let app::Arguments { common, storage, usage, command } = settings::parse();
     match command {
         Some(command) => storage.perform(command),
         None => runtime::main(Component::Eventing, common, async |server| {
-            app::run(server, storage).await
+            app::run(server, storage, usage).await
         }),
     }
 }

@@ -51,7 +51,7 @@ fn selection_of(request: DeadLetterSelection) -> tonic::Result<(Tenant, Selectio
     Ok((tenant_of(request.tenant)?, if request.all { Selection::All } else { Selection::Ids(ids) }))
 }
 
-fn status_of(error: Error) -> Status {
+pub fn status_of(error: Error) -> Status {
     match error {
         Error::OverQuota(limit) => Status::resource_exhausted(limit.name()),
         other => Status::unavailable(other.to_string()),

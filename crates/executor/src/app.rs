@@ -3,9 +3,11 @@
 use std::sync::Arc;
 
 use anyhow::bail;
+use futures::future::OptionFuture;
 use rpc::v1::slots_server::SlotsServer;
 use runtime::{
     OnLapse, Server, Term,
+    metering::TimeMeter,
     status::{Detail, PeerStatusCache},
 };
 use tokio_util::task::AbortOnDropHandle;
@@ -24,6 +26,7 @@ use crate::{
     metrics::Metrics,
     outcomes::Outcomes,
     packages::RecentEdits,
+    pod_time,
     relay::Relay,
     scheduling::{EventLoop, SlotsService},
     settings::ExecutorSettings,
@@ -38,6 +41,7 @@ struct App {
     network_policies: NetworkPolicies,
     connectors: Arc<Connectors>,
     slots: SlotsService,
+    meter: Option<Arc<TimeMeter>>,
 }
 
 pub async fn run(server: Server, settings: ExecutorSettings) -> anyhow::Result<()> {
@@ -65,7 +69,10 @@ pub async fn run(server: Server, settings: ExecutorSettings) -> anyhow::Result<(
     let caches = Arc::new(Caches::watch(watches, namespace, dependencies));
     caches.export_usage(&server.usage);
 
-    let app = App { server, caches, network_policies, connectors, slots: SlotsService::default() };
+    let (meter, _pods) = server.usage_store().map(|store| pod_time::follow(store, &caches)).unzip();
+
+    let app =
+        App { server, caches, network_policies, connectors, slots: SlotsService::default(), meter };
     let server = &app.server;
     let leading = async {
         server.shutdown.run_until_cancelled(server.synced()).await;
@@ -75,7 +82,9 @@ pub async fn run(server: Server, settings: ExecutorSettings) -> anyhow::Result<(
             .run(&server.shutdown, OnLapse::ContinueWithoutWrites, async |term| {
                 app.lead(term).await
             })
-            .await
+            .await?;
+        OptionFuture::from(app.meter.as_deref().map(TimeMeter::finish)).await;
+        Ok(())
     };
     server.serve(Routes::new(SlotsServer::new(app.slots.clone())), leading).await
 }
@@ -123,6 +132,7 @@ impl App {
         tokio::select! {
             result = scheduling => bail!("the scheduler ended: {result:?}"),
             result = readiness => bail!("the writer of FissionReady ended: {result:?}"),
+            Some(()) = OptionFuture::from(self.meter.as_deref().map(TimeMeter::run)) => bail!("the meter ended"),
             never = relay.run(config_edits) => match never {},
         }
     }

@@ -29,6 +29,7 @@ mod manifests;
 mod metrics;
 mod outcomes;
 mod packages;
+mod pod_time;
 mod pools;
 mod publishing;
 mod quota;

@@ -121,14 +121,17 @@ fn find_code(
         .get(tenant, name)
         .ok_or_else(|| absent(reasons::PACKAGE_NOT_FOUND, "Package", name))?;
     let summary = package.spec.as_ref().map_err(|fault| {
-        let reason =
-            if fault.reason == reasons::INVALID_SPEC { "PackageNotReady" } else { fault.reason };
+        let reason = if fault.reason == reasons::INVALID_SPEC {
+            reasons::PACKAGE_NOT_READY
+        } else {
+            fault.reason
+        };
         Fault::new(reason, format_args!("Package {name}: {}", fault.message))
     })?;
     let digest = summary.deployment.clone();
     let digest = digest.ok_or_else(|| {
         let message = format_args!("Package {name} has no deployment archive; its status says why");
-        Fault::new("PackageNotReady", message)
+        Fault::new(reasons::PACKAGE_NOT_READY, message)
     })?;
     // In a shared pod, another function could choose the same path.
     let needs_own_pod = spec.executor_type() == ExecutorType::Poolmgr

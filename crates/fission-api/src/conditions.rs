@@ -29,6 +29,10 @@ pub const PROGRESSING: &str = "Progressing";
 pub const STEP_RECORDED: &str = "StepRecorded";
 /// On an HTTPTrigger with weights, from the first time that a function's share went to others.
 pub const DEGRADED: &str = "Degraded";
+/// On an HTTPTrigger whose RoutePolicy demands a key or a token.
+pub const PROTECTED: &str = "Protected";
+/// On a Function with `spec.tool`.
+pub const TOOL_EXPOSED: &str = "ToolExposed";
 /// On a Package.
 pub const BUILD_SUCCEEDED: &str = "BuildSucceeded";
 /// On a Package. Its message is what the buildermgr remembers of the latest build.

@@ -7,8 +7,8 @@ use schemars::generate::SchemaSettings;
 use serde_json::{Map, Value, json};
 
 use crate::{
-    AliasSpec, BuildStatus, CanarySpec, CanaryState, EnvironmentSpec, FunctionSpec, GROUP,
-    HistoryEntry, HttpTriggerSpec, MessageQueueTriggerSpec, PackageSpec, Spec, TimeTriggerSpec,
+    AliasSpec, BuildStatus, CanarySpec, CanaryState, EnvironmentSpec, FunctionSpec, HistoryEntry,
+    HttpTriggerSpec, MessageQueueTriggerSpec, PackageSpec, RoutePolicySpec, Spec, TimeTriggerSpec,
     VERSION, VersionSpec, WatchTriggerSpec,
 };
 
@@ -52,7 +52,8 @@ fn make_structural(schema: &mut Value) {
     if let Some(Value::String(description)) = node.get_mut("description") {
         *description = description.replace('\n', " ");
     }
-    if node.get("additionalProperties") == Some(&json!(true)) {
+    // A field that the parser refuses must be kept too, or the API server would drop it in silence.
+    if node.get("additionalProperties").is_some_and(Value::is_boolean) {
         node.remove("additionalProperties");
     }
     let type_ = node.get("type").cloned();
@@ -173,7 +174,7 @@ fn crd<S: Spec + JsonSchema>(short: &[&str], columns: &[[&str; 3]], status: Valu
     for field in ["secrets", "configmaps"] {
         spec["properties"].get_mut(field).into_iter().for_each(merge_by_name);
     }
-    definition([S::KIND, S::PLURAL], short, &columns, spec, status)
+    definition([S::GROUP, S::KIND, S::PLURAL], short, &columns, spec, status)
 }
 
 /// Lets several tools each apply their own entries of a list, as Fission's CRD does.
@@ -185,7 +186,7 @@ fn merge_by_name(list: &mut Value) {
 }
 
 fn definition(
-    [kind, plural]: [&str; 2],
+    [group, kind, plural]: [&str; 3],
     short: &[&str],
     columns: &[[&str; 3]],
     spec: Value,
@@ -207,9 +208,9 @@ fn definition(
     json!({
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
-        "metadata": {"name": format!("{plural}.{GROUP}")},
+        "metadata": {"name": format!("{plural}.{group}")},
         "spec": {
-            "group": GROUP,
+            "group": group,
             "scope": "Namespaced",
             "names": names,
             "versions": [{
@@ -236,7 +237,7 @@ fn definition(
     })
 }
 
-fn all() -> [Value; 10] {
+fn all() -> [Value; 11] {
     let environment = ["Environment", "string", ".spec.environment.name"];
     let owner = ["Function", "string", ".spec.functionName"];
     let function = ["Function", "string", ".spec.functionref.name"];
@@ -257,7 +258,7 @@ fn all() -> [Value; 10] {
             function_status_schema(),
         ),
         definition(
-            [VersionSpec::KIND, VersionSpec::PLURAL],
+            [VersionSpec::GROUP, VersionSpec::KIND, VersionSpec::PLURAL],
             &["fnver"],
             &[owner, ["Sequence", "integer", ".spec.sequence"], AGE],
             schema_of::<VersionSpec>(),
@@ -284,6 +285,7 @@ fn all() -> [Value; 10] {
             ],
             status_schema(),
         ),
+        crd::<RoutePolicySpec>(&[], &[["Issuer", "string", ".spec.jwt.issuer"]], status_schema()),
         crd::<CanarySpec>(
             &[],
             &[["Trigger", "string", ".spec.trigger"], ["Status", "string", ".status.status"]],

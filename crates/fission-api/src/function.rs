@@ -11,7 +11,8 @@ use crate::rules::{
     seconds_or,
 };
 use crate::{
-    ConfigReference, Invalid, InvocationConfig, ProvisionedConcurrency, Reference, Spec, Versioning,
+    ConfigReference, Invalid, InvocationConfig, ProvisionedConcurrency, Reference, Spec, Tool,
+    Versioning,
 };
 
 /// Code, the Environment it runs in, and how it scales.
@@ -176,18 +177,6 @@ pub enum StreamingProtocol {
     Websocket,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema))]
-#[serde(default, rename_all = "camelCase")]
-pub struct Tool {
-    /// The name that clients see: up to 64 letters, digits, `_` and `-`.
-    pub tool_name: String,
-    /// What the tool does.
-    pub description: String,
-    /// The JSON Schema of the tool's input.
-    pub input_schema: serde_json::Value,
-}
-
 impl Spec for FunctionSpec {
     const KIND: &'static str = "Function";
     const PLURAL: &'static str = "functions";
@@ -255,12 +244,7 @@ impl FunctionSpec {
         not_negative("spec.versioning.retain", self.versioning.map_or(0, |it| it.retain))?;
         self.provisioned_concurrency.as_deref().map_or(Ok(()), ProvisionedConcurrency::validate)?;
         self.invocation.as_deref().map_or(Ok(()), InvocationConfig::validate)?;
-        let name = self.tool.as_ref().map_or("", |tool| &tool.tool_name);
-        require(
-            name.len() <= 64 && name.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c)),
-            "spec.tool.toolName",
-            "must be up to 64 letters, digits, '_' and '-'",
-        )
+        self.tool.as_deref().map_or(Ok(()), Tool::validate_name)
     }
 
     fn validate_references(&self, own: &str) -> Checked {

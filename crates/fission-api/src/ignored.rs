@@ -18,7 +18,6 @@ impl FunctionSpec {
         let executor = self.executor_type();
         let pooled = executor == ExecutorType::Poolmgr;
         set_fields([
-            ("tool", self.tool.is_some()),
             ("resources", self.resources.is_some() && pooled),
             ("podspec", self.podspec.is_some() && executor != ExecutorType::Container),
             ("onceOnly", self.once_only && !pooled),

@@ -1,4 +1,4 @@
-//! Fission's `fission.io/v1` resources: types, defaults, validation and label names. No I/O.
+//! Fission's `fission.io/v1` resources, and RoutePolicy: types, defaults, validation and label names. No I/O.
 //!
 //! ```text
 //! API server JSON --> drop blanks --> Object<Spec> --> validate --> Ok, or Invalid
@@ -33,8 +33,10 @@ mod object;
 mod oci;
 mod package;
 mod provisioned;
+mod route_policy;
 mod rules;
 mod time_trigger;
+mod tool;
 mod version;
 mod watch_trigger;
 
@@ -44,7 +46,7 @@ pub use configs::{ConfigKind, ConfigReference, VariableSource};
 pub use environment::{Builder, EnvironmentSpec, FunctionsPerContainer, Runtime};
 pub use function::{
     ExecutionStrategy, FunctionPackage, FunctionSpec, InvokeStrategy, PackageRef, StrategyType,
-    Streaming, StreamingProtocol, Tool,
+    Streaming, StreamingProtocol,
 };
 pub use http_trigger::{
     FunctionRef, FunctionRefType, HttpTriggerSpec, InvocationMode, Method, TriggerPath,
@@ -61,7 +63,9 @@ pub use object::{BuildStatus, Object, Reference, Spec, Status};
 pub use oci::{ImageReference, OciArchive, PullSecret, canonical_registry, is_digest};
 pub use package::{Archive, ArchiveType, Checksum, Content, MAX_LITERAL_BYTES, PackageSpec};
 pub use provisioned::{ProvisionedConcurrency, Window};
+pub use route_policy::{ApiKey, DEFAULT_POLICY, Jwt, RateLimit, RateLimitKey, RoutePolicySpec};
 pub use time_trigger::TimeTriggerSpec;
+pub use tool::Tool;
 pub use version::{
     UNVERSIONED_FIELDS, VersionSpec, Versioning, VersioningMode, sequence_in, version_name,
 };
@@ -79,6 +83,7 @@ pub type FunctionVersion = Object<VersionSpec>;
 pub type FunctionAlias = Object<AliasSpec>;
 pub type CanaryConfig = Object<CanarySpec>;
 pub type HttpTrigger = Object<HttpTriggerSpec>;
+pub type RoutePolicy = Object<RoutePolicySpec>;
 pub type TimeTrigger = Object<TimeTriggerSpec>;
 pub type MessageQueueTrigger = Object<MessageQueueTriggerSpec>;
 pub type WatchTrigger = Object<WatchTriggerSpec>;

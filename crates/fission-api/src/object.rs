@@ -15,12 +15,13 @@ const MAX_UNKNOWN_FIELDS: usize = 5;
 const MAX_FIELD_PATH_BYTES: usize = 100;
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
-/// The `spec` of one of Fission's kinds.
+/// The `spec` of one of Fission's kinds, or of Fissile's own.
 pub trait Spec:
     Clone + Debug + Default + PartialEq + DeserializeOwned + Send + Sync + 'static
 {
     const KIND: &'static str;
     const PLURAL: &'static str;
+    const GROUP: &'static str = GROUP;
 
     /// Drops the optional values that are empty. [`Spec::parse`] calls it.
     fn drop_empty_parts(&mut self) {}
@@ -108,7 +109,7 @@ impl<S: Spec> kube::Resource for Object<S> {
     }
 
     fn group((): &()) -> Cow<'_, str> {
-        GROUP.into()
+        S::GROUP.into()
     }
 
     fn version((): &()) -> Cow<'_, str> {

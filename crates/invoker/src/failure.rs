@@ -18,7 +18,7 @@ pub enum Failure {
     WrongMethod,
     BadRequest,
     Unauthorized,
-    /// A preflight from an origin that is not allowed.
+    /// The caller, or the origin of a preflight, is not allowed.
     Forbidden,
     /// A body that the router must read whole came too slowly.
     BodyTooSlow,
@@ -48,7 +48,17 @@ pub enum Failure {
     EventingUnavailable,
     /// A chain of asynchronous calls and events is too deep.
     LoopDetected,
+    /// The route's policy is missing or invalid.
+    RouteClosed,
+    /// The route's policy allows another request in this many seconds.
+    RateLimited(u32),
+    /// The keys that would verify the caller's token cannot be had.
+    IssuerUnavailable,
 }
+
+/// The extension of a response that Fissile sends in a function's place: its failure and message.
+#[derive(Clone)]
+pub(crate) struct Cause(pub Failure, pub Option<String>);
 
 impl Failure {
     /// The status code, and the component and reason if the failure has a JSON body.
@@ -79,11 +89,23 @@ impl Failure {
             Self::EventingDisabled => (501, Some(("eventing", "eventing_disabled"))),
             Self::EventingUnavailable => (503, Some(("eventing", "store_unavailable"))),
             Self::LoopDetected => (508, Some(("eventing", "loop_detected"))),
+            Self::RouteClosed => (403, Some(("router", "route_closed"))),
+            Self::RateLimited(_) => (429, Some(("router", "rate_limited"))),
+            Self::IssuerUnavailable => (503, Some(("router", "issuer_unavailable"))),
         }
     }
 
     pub fn status(self) -> StatusCode {
         StatusCode::from_u16(self.status_and_cause().0).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR)
+    }
+
+    /// The failure that an error of the caller's body stands for, if that body is too large.
+    pub fn of_body(error: &axum::Error) -> Option<Self> {
+        let first: &dyn std::error::Error = error;
+        let mut causes = std::iter::successors(first.source(), |cause| cause.source());
+        causes
+            .any(|cause| cause.is::<http_body_util::LengthLimitError>())
+            .then_some(Self::BodyTooLarge)
     }
 
     pub fn component(self) -> Option<&'static str> {
@@ -136,16 +158,18 @@ impl Failure {
         if let Some((component, _)) = cause {
             headers.insert(COMPONENT, HeaderValue::from_static(component));
         }
-        if matches!(
-            self,
+        let wait = match self {
+            Self::RateLimited(seconds) => Some(seconds),
+            Self::IssuerUnavailable => Some(5),
             Self::CapacityExceeded
-                | Self::OverLimit(_)
-                | Self::Overloaded
-                | Self::EventingUnavailable
-        ) {
-            headers.insert(RETRY_AFTER, HeaderValue::from_static("1"));
-        }
+            | Self::OverLimit(_)
+            | Self::Overloaded
+            | Self::EventingUnavailable => Some(1),
+            _ => None,
+        };
+        headers.extend(wait.map(|seconds| (RETRY_AFTER, seconds.into())));
         add_response_headers(headers, request_id);
+        response.extensions_mut().insert(Cause(self, message.map(str::to_owned)));
         response
     }
 }

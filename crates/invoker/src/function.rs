@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use model::FunctionKey;
+use model::{FunctionKey, Protocol};
 
 use crate::{headers::FunctionHeaders, limiter::FunctionLimits, registry::FunctionQueue};
 
@@ -19,6 +19,7 @@ pub struct FunctionConfig {
     pub resource_version: String,
     pub limits: FunctionLimits,
     pub timeout: CallTimeout,
+    pub protocol: Protocol,
 }
 
 #[derive(Debug, PartialEq)]
@@ -33,6 +34,11 @@ impl FunctionConfig {
     pub fn qualified_name(&self) -> String {
         let name = &self.key.name;
         self.version.as_ref().map_or(name.to_string(), |it| format!("{name}:{}", it.name))
+    }
+
+    /// Whether it may answer before a request's body has ended, as in a gRPC stream.
+    pub fn may_stream_requests(&self) -> bool {
+        self.protocol == Protocol::H2c || matches!(self.timeout, CallTimeout::Stream { .. })
     }
 
     /// The reason why no pod can be started for it.

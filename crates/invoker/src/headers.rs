@@ -104,13 +104,15 @@ pub fn is_reserved(name: &HeaderName) -> bool {
     // WSGI and CGI servers do not tell `_` from `-`.
     let name = name.as_str().bytes().map(|byte| if byte == b'_' { b'-' } else { byte });
     let starts_with = |prefix: &str| name.clone().take(prefix.len()).eq(prefix.bytes());
-    starts_with("x-fission-function-")
-        || starts_with("x-fission-params-")
-        || starts_with("x-fission-timer-")
-        || starts_with("x-fission-invocation-")
-        // A function could replay a signature.
-        || starts_with("x-fission-auth-")
-        || name.clone().eq("x-fission-full-url".bytes())
+    starts_with("x-fissi")
+        && (starts_with("x-fission-function-")
+            || starts_with("x-fission-params-")
+            || starts_with("x-fission-timer-")
+            || starts_with("x-fission-invocation-")
+            // A function could replay a signature.
+            || starts_with("x-fission-auth-")
+            || starts_with("x-fissile-principal")
+            || name.clone().eq("x-fission-full-url".bytes()))
 }
 
 pub fn add_response_headers(headers: &mut HeaderMap, request_id: Option<&RequestId>) {

@@ -6,7 +6,7 @@ use axum::body::Body;
 use http::{HeaderName, Request, Response, StatusCode};
 use tokio::time::Instant;
 
-use crate::{Failure, Function, RequestId, Split, UpstreamPath, stages::failover};
+use crate::{Failure, Function, Identity, RequestId, Split, UpstreamPath, stages::failover};
 
 /// One call of one function.
 pub struct Invocation<'a> {
@@ -16,8 +16,9 @@ pub struct Invocation<'a> {
     pub request: Request<Body>,
     pub request_id: &'a RequestId,
     pub source: Source<'a>,
-    pub principal: Principal,
-    /// When the caller stops waiting for the response headers. The function's limits apply anyway.
+    pub principal: Principal<'a>,
+    /// When the caller stops waiting for the response headers, or over HTTP/2 for the whole
+    /// response. The function's limits apply anyway.
     pub deadline: Option<Instant>,
 }
 
@@ -51,8 +52,10 @@ pub enum Source<'a> {
 
 /// On whose behalf the call is made.
 #[derive(Clone, Copy, Debug)]
-pub enum Principal {
+pub enum Principal<'a> {
+    /// The address is that of the connection.
     Client(IpAddr),
+    Verified(IpAddr, &'a Identity),
     /// Fissile itself.
     Platform,
 }
@@ -78,6 +81,13 @@ impl Outcome {
                 Err(*failure)
             }
         }
+    }
+
+    /// Whether it ended with a status of 400 or more, or began with a gRPC error.
+    pub fn is_error(&self) -> bool {
+        let Self::Responded(response) = self else { return true };
+        response.status().as_u16() >= 400
+            || response.extensions().get::<crate::grpc::Failed>().is_some()
     }
 
     /// The response for an HTTP client.

@@ -3,7 +3,7 @@
 //! ```text
 //! HTTP route  --+                 rewrite, observe, admit,
 //! direct route -+--> Invocation --> acquire a slot, send  --> Outcome
-//! timer       --+                        |          |
+//! timer, tool --+                        |          |
 //! stored call --+            FunctionLimiter     Upstream --> function pod
 //!                               ^       |
 //!               pods, assignments       reports
@@ -12,14 +12,16 @@
 //! ```
 //!
 //! - `pipeline.rs` lists the stages of a call, in order. Each stage is a file in `stages/`.
-//! - [`limiter`] decides which call gets which pod. It has no lock and no clock, so the simulation
+//! - [`limiter`] decides which call gets which pod. It has no I/O and no clock, so the simulation
 //!   runs it too.
 //! - `registry/` puts each limiter behind a lock, and wakes the calls that wait.
-//! - `upstream/` speaks HTTP to pods, over pooled connections.
+//! - `upstream/` speaks HTTP/1 and HTTP/2 to pods, over pooled connections.
 
 mod failure;
 mod function;
+pub mod grpc;
 mod headers;
+mod identity;
 mod invocation;
 pub mod limiter;
 mod pipeline;
@@ -36,9 +38,10 @@ mod upstream;
 pub use failure::Failure;
 pub use function::{CallTimeout, Function, FunctionConfig, VersionOf};
 pub use headers::vary_by_origin;
+pub use identity::Identity;
 pub use invocation::{Invocation, Outcome, Principal, Source};
 pub use pipeline::{MAX_ATTEMPTS, invoke};
-pub use registry::{ControlPlane, Invoker, PROBE_TIMEOUT};
+pub use registry::{CallUsage, ControlPlane, Invoker, PROBE_TIMEOUT};
 pub use request_id::RequestId;
 pub use split::{CallCounts, Callee, Split};
 pub use stages::rewrite::{

@@ -20,7 +20,7 @@ pub async fn invoke(mut call: Invocation<'_>) -> Outcome {
     loop {
         let mut record = CallRecord::begin(&call);
         let (Ok(outcome) | Err(outcome)) = run(&mut call, &record).await;
-        record.outcome = outcome.status();
+        record.end(&outcome);
         if !failover::after(&mut call, &outcome) {
             return outcome;
         }
@@ -29,7 +29,7 @@ pub async fn invoke(mut call: Invocation<'_>) -> Outcome {
 
 /// A stage ends the call early by returning the outcome as its error.
 async fn run(call: &mut Invocation<'_>, record: &CallRecord<'_>) -> Result<Outcome, Outcome> {
-    let permit = admit::within_tenant_limits(call)?;
+    let permit = admit::within_tenant_limits(call, record)?;
     let mut attempts = 0;
     let response = loop {
         attempts += 1;

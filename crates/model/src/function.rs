@@ -38,3 +38,12 @@ impl ExecutorType {
         }
     }
 }
+
+/// What a function's server speaks.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Protocol {
+    #[default]
+    Http1,
+    /// HTTP/2 with no TLS and no upgrade, as gRPC servers speak it.
+    H2c,
+}

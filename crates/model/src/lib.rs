@@ -14,12 +14,13 @@ mod function;
 mod limit;
 mod load_record;
 mod pod;
+pub mod quantity;
 mod rate;
 pub mod reasons;
 mod weights;
 
 pub use condition::{DesiredCondition, Fault};
-pub use function::{ExecutorType, FunctionKey, split_qualifier};
+pub use function::{ExecutorType, FunctionKey, Protocol, split_qualifier};
 pub use limit::Limit;
 pub use load_record::{LoadRecord, LoadState};
 pub use pod::{FunctionPod, HostedFunction, PodId};

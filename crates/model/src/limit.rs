@@ -6,6 +6,7 @@ use std::fmt;
 pub enum Limit {
     CallsInFlight,
     QueuedCalls,
+    CallsPerSecond,
     Pods,
     StartsPerSecond,
     ParallelBuilds,
@@ -21,6 +22,7 @@ impl Limit {
         match self {
             Self::CallsInFlight => "callsInFlight",
             Self::QueuedCalls => "queuedCalls",
+            Self::CallsPerSecond => "callsPerSecond",
             Self::Pods => "pods",
             Self::StartsPerSecond => "startsPerSecond",
             Self::ParallelBuilds => "parallelBuilds",

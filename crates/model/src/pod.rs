@@ -55,6 +55,8 @@ pub struct FunctionPod {
     pub acknowledged: bool,
     /// The function's container has a CPU request, if only from a LimitRange.
     pub requests_cpu: bool,
+    /// The bytes of memory that its containers request.
+    pub memory_request: u64,
     pub grace_seconds: i64,
     pub restarts: i32,
     pub loaded_at_restart: Option<i32>,

@@ -2,24 +2,25 @@
 
 use std::time::{Duration, Instant};
 
-/// A full bucket holds the tokens of this much time, and at least one.
-const BURST: Duration = Duration::from_secs(5);
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Rate {
     interval: Duration,
+    /// The time that an empty bucket takes to fill.
+    depth: Duration,
 }
 
 impl Rate {
-    /// `None` unless `count` is from 0.001 to a million.
+    /// `None` unless `count` is from 0.001 to a million. A full bucket holds the tokens of 5 s.
     pub fn per_second(count: f64) -> Option<Self> {
-        (0.001..=1e6)
-            .contains(&count)
-            .then(|| Self { interval: Duration::from_secs(1).div_f64(count) })
+        let interval =
+            (0.001..=1e6).contains(&count).then(|| Duration::from_secs(1).div_f64(count))?;
+        Some(Self { interval, depth: Duration::from_secs(5).max(interval) })
     }
 
-    fn depth(self) -> Duration {
-        BURST.max(self.interval)
+    /// A full bucket holds this many tokens, or else those of one second, and at least one.
+    pub fn with_burst(self, tokens: Option<u32>) -> Self {
+        let depth = tokens.map_or(Duration::from_secs(1), |tokens| self.interval * tokens);
+        Self { depth: depth.max(self.interval), ..self }
     }
 }
 
@@ -30,8 +31,8 @@ pub struct TokenBucket {
 }
 
 impl TokenBucket {
-    pub fn full(now: Instant) -> Self {
-        Self { full_at: now }
+    pub fn full(at: Instant) -> Self {
+        Self { full_at: at }
     }
 
     pub fn full_at(&self) -> Instant {
@@ -40,13 +41,13 @@ impl TokenBucket {
 
     /// Forgives the debt that a bucket of this rate could not have, as after the rate was raised.
     pub fn adjust(&mut self, rate: Rate, now: Instant) {
-        self.full_at = self.full_at.clamp(now, now + rate.depth());
+        self.full_at = self.full_at.clamp(now, now + rate.depth);
     }
 
     /// Takes a token, or gives the time at which there will be one. The rate may differ each time.
     pub fn take(&mut self, rate: Rate, now: Instant) -> Result<(), Instant> {
         self.adjust(rate, now);
-        let (debt, depth) = ((self.full_at - now) + rate.interval, rate.depth());
+        let (debt, depth) = ((self.full_at - now) + rate.interval, rate.depth);
         if debt > depth {
             return Err(now + (debt - depth));
         }

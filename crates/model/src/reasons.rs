@@ -11,6 +11,7 @@ pub const TENANT_SUSPENDED: &str = "TenantSuspended";
 pub const AVAILABLE: &str = "Available";
 pub const ENVIRONMENT_NOT_FOUND: &str = "EnvironmentNotFound";
 pub const PACKAGE_NOT_FOUND: &str = "PackageNotFound";
+pub const PACKAGE_NOT_READY: &str = "PackageNotReady";
 pub const PACKAGE_READY: &str = "PackageReady";
 pub const PACKAGE_BUILD_FAILED: &str = "PackageBuildFailed";
 
@@ -46,6 +47,15 @@ pub const ROUTE_CONFLICT: &str = "RouteConflict";
 pub const INVALID_ROUTE_TEMPLATE: &str = "InvalidRouteTemplate";
 pub const INVALID_CORS_CONFIG: &str = "InvalidCorsConfig";
 pub const INVALID_INGRESS_CONFIG: &str = "InvalidIngressConfig";
+
+/// For an HTTPTrigger: the RoutePolicy that it names does not exist.
+pub const POLICY_NOT_FOUND: &str = "PolicyNotFound";
+/// For an HTTPTrigger: its RoutePolicy cannot be used.
+pub const POLICY_INVALID: &str = "PolicyInvalid";
+/// For a RoutePolicy: routers may not fetch the keys of its issuer.
+pub const ISSUER_NOT_ALLOWED: &str = "IssuerNotAllowed";
+/// For a RoutePolicy: the router has no keys of its issuer.
+pub const ISSUER_UNAVAILABLE: &str = "IssuerUnavailable";
 
 pub const CRON_REGISTERED: &str = "CronRegistered";
 pub const TICKS_SKIPPED: &str = "TicksSkipped";

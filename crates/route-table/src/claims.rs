@@ -92,9 +92,7 @@ impl<T> Claims<T> {
                 {
                     continue;
                 }
-                for claim in
-                    indexed.host_scopes().flat_map(|scope| indexed.route.rule.claims(scope))
-                {
+                for claim in indexed.claims() {
                     let queue = self.queues.entry(claim.clone()).or_default();
                     earlier_holders.entry(claim).or_insert_with(|| queue.first().cloned());
                     if joins {
@@ -158,7 +156,9 @@ fn find<'a, T>(routes: &'a [Arc<IndexedRoute<T>>], name: &str) -> Option<&'a Arc
 }
 
 fn is_same<T>(a: &Route<T>, b: &Route<T>) -> bool {
-    a.created == b.created && a.rule == b.rule && Arc::ptr_eq(&a.target, &b.target)
+    (a.created, a.is_protected) == (b.created, b.is_protected)
+        && a.rule == b.rule
+        && Arc::ptr_eq(&a.target, &b.target)
 }
 
 impl<T> IndexedRoute<T> {
@@ -168,6 +168,15 @@ impl<T> IndexedRoute<T> {
             [own.then_some(Some(&self.namespace)), shared.then_some(None)]
         });
         host_scopes.into_iter().flatten().flatten()
+    }
+
+    fn claims(&self) -> impl Iterator<Item = Claim> {
+        let Route { rule, is_protected, .. } = &self.route;
+        let is_exposed = *is_protected && self.scopes.is_some_and(|scopes| scopes.shared);
+        let protected =
+            is_exposed.then(|| rule.claims(Some(&self.namespace))).into_iter().flatten();
+        let protected = protected.map(|claim| Claim { is_protected: true, ..claim });
+        self.host_scopes().flat_map(|scope| rule.claims(scope)).chain(protected)
     }
 
     fn precedence(&self) -> (Timestamp, &str, &str) {

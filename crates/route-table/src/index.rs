@@ -29,6 +29,8 @@ fn set<K: Eq + Hash, V>(map: &mut HashTrieMapSync<K, V>, key: K, value: Option<V
 #[derive(Clone)]
 pub(crate) struct Index<V> {
     shared: ByHost<V>,
+    /// The protected routes on the shared hosts.
+    protected: ByHost<V>,
     /// For each tenant's own hosts.
     tenants: HashTrieMapSync<Arc<str>, ByHost<V>>,
 }
@@ -44,18 +46,22 @@ struct Node<V> {
 
 impl<V: Clone> Index<V> {
     pub fn new() -> Self {
-        Self { shared: new_map(), tenants: new_map() }
+        Self { shared: new_map(), protected: new_map(), tenants: new_map() }
     }
 
     #[cfg(test)]
     pub fn is_empty(&self) -> bool {
-        self.shared.is_empty() && self.tenants.is_empty()
+        self.shared.is_empty() && self.protected.is_empty() && self.tenants.is_empty()
     }
 
     pub fn set(&mut self, claim: Claim, holder: Option<V>) {
         let entry = claim.entry.clone();
         let steps = entry.template.steps();
         let steps = steps.get(..MAX_DEPTH).unwrap_or(steps);
+        if claim.is_protected {
+            let root = Node::with(self.protected.get(&*entry.host), steps, claim, holder);
+            return set(&mut self.protected, Arc::from(&*entry.host), root);
+        }
         let scope = claim.scope.clone();
         let mut hosts = self.hosts(scope.as_deref()).cloned().unwrap_or_else(new_map);
         let root = Node::with(hosts.get(&*entry.host), steps, claim, holder);
@@ -80,6 +86,19 @@ impl<V: Clone> Index<V> {
     ) {
         if let Some(root) = self.hosts(scope).and_then(|hosts| hosts.get(host)) {
             root.walk(segments(path), visit);
+        }
+    }
+
+    /// Like [`Self::candidates`], for the protected claims on `host` and on any host.
+    pub fn protected_candidates<'a>(
+        &'a self,
+        host: &str,
+        path: &[u8],
+        visit: &mut impl FnMut(&'a Claim, &'a V),
+    ) {
+        if !self.protected.is_empty() {
+            let roots = [host, ""].into_iter().filter_map(|host| self.protected.get(host));
+            roots.for_each(|root| root.walk(segments(path), visit));
         }
     }
 }

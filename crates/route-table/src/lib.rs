@@ -12,7 +12,8 @@
 //! whether one tenant or all of them declare a path.
 //!
 //! Routes compete within a *host scope*: there is one for each tenant's own hosts, and one for the
-//! shared hosts.
+//! shared hosts. On those, a protected route also makes claims that only its own tenant competes
+//! for, so that no other tenant can hide it.
 
 mod budget;
 mod claims;
@@ -21,6 +22,7 @@ mod host;
 mod index;
 mod matcher;
 mod ownership;
+mod protected;
 mod rule;
 mod template;
 #[cfg(test)]
@@ -43,6 +45,7 @@ pub use host::normalize_host;
 use index::Index;
 use ownership::Owner;
 pub use ownership::{HostError, Hosts};
+pub use protected::Rival;
 use rule::Entry;
 pub use rule::{Rule, RuleError, RulePath};
 
@@ -55,13 +58,15 @@ pub struct Route<T> {
     pub name: String,
     pub created: Timestamp,
     pub rule: Arc<Rule>,
+    /// Its callers send credentials, so it is [reported](Found::has_rivals) wherever it is shadowed.
+    pub is_protected: bool,
     pub target: Arc<T>,
 }
 
 impl<T> Clone for Route<T> {
     fn clone(&self) -> Self {
-        let Self { name, created, rule, target } = self;
-        Self { name: name.clone(), created: *created, rule: rule.clone(), target: target.clone() }
+        let Self { name, rule, target, .. } = self;
+        Self { name: name.clone(), rule: rule.clone(), target: target.clone(), ..*self }
     }
 }
 
@@ -90,6 +95,19 @@ pub struct Found<T> {
     /// How many bytes of the path, as the caller escaped it, are the rule's prefix.
     /// It is `None` for an exact rule, and 0 for a templated prefix, which is never removed.
     pub prefix_len: Option<usize>,
+    /// Another tenant has a protected route that matches too. [`Table::rivals`] lists those.
+    pub has_rivals: bool,
+}
+
+impl<T> Found<T> {
+    fn new(route: &Route<T>, entry: &Entry, path: &str, decoded: &[u8]) -> Self {
+        Self {
+            target: route.target.clone(),
+            params: entry.template.params(decoded),
+            prefix_len: route.rule.prefix_len().map(|len| escaped_len(path, len)),
+            has_rivals: false,
+        }
+    }
 }
 
 /// The routes of many tenants, each leading to a `T`.
@@ -143,6 +161,11 @@ impl<T> Table<T> {
         self.current.load().hosts.clone()
     }
 
+    /// Whether the rule matches on hosts that belong to the tenant.
+    pub fn matches_own_hosts(&self, namespace: &str, rule: &Rule) -> bool {
+        self.current.load().hosts.scopes(namespace, rule.host()).is_ok_and(|scopes| scopes.own)
+    }
+
     /// Why the tenant may not use this rule's host, if it may not.
     pub fn refusal(&self, namespace: &str, rule: &Rule) -> Option<HostError> {
         self.current.load().hosts.scopes(namespace, rule.host()).err()
@@ -172,9 +195,9 @@ impl<T> Table<T> {
             Owner::Everyone => None,
             Owner::Nobody => return Lookup::NotFound,
         };
-        for host in [&*host, ""] {
+        for candidate in [&*host, ""] {
             let mut best: Option<(&Entry, &IndexedRoute<T>)> = None;
-            current.index.candidates(scope, host, &decoded, &mut |claim, holder| {
+            current.index.candidates(scope, candidate, &decoded, &mut |claim, holder| {
                 let entry = &*claim.entry;
                 if claim.method.as_ref() == Some(method) {
                     let ahead = best.is_none_or(|(best_entry, best_holder)| {
@@ -185,11 +208,11 @@ impl<T> Table<T> {
                     }
                 }
             });
-            if let Some((entry, IndexedRoute { route, .. })) = best {
+            if let Some((entry, IndexedRoute { route, namespace, .. })) = best {
+                let has_rivals = scope.is_none() && current.has_rivals(namespace, &host, &decoded);
                 return Lookup::Found(Found {
-                    target: route.target.clone(),
-                    params: entry.template.params(&decoded),
-                    prefix_len: route.rule.prefix_len().map(|len| escaped_len(path, len)),
+                    has_rivals,
+                    ..Found::new(route, entry, path, &decoded)
                 });
             }
         }

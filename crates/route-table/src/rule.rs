@@ -62,6 +62,8 @@ pub(crate) struct Entry {
 pub(crate) struct Claim {
     /// The tenant on whose own hosts the claim applies. `None` for the shared hosts.
     pub scope: Option<Arc<str>>,
+    /// The claim applies on the shared hosts, among the protected routes of the tenant `scope`.
+    pub is_protected: bool,
     /// `None` for a rule with no methods, whose path still answers "wrong method".
     pub method: Option<Method>,
     pub entry: Arc<Entry>,
@@ -151,6 +153,10 @@ impl Rule {
         self.entries.first().map_or("", |entry| entry.template.text())
     }
 
+    pub fn is_prefix(&self) -> bool {
+        self.prefix_len.is_some()
+    }
+
     pub fn methods(&self) -> &[Method] {
         &self.methods
     }
@@ -171,6 +177,7 @@ impl Rule {
             let no_method = self.methods.is_empty().then_some(None);
             methods.chain(no_method).map(move |method| Claim {
                 scope: scope.cloned(),
+                is_protected: false,
                 method,
                 entry: entry.clone(),
             })

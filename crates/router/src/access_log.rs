@@ -7,6 +7,8 @@ use http::{HeaderValue, Method, StatusCode, Uri, header::HOST};
 
 use invoker::{Failure, RequestId};
 
+use crate::caller::Caller;
+
 /// One request's line in the access log. Dropping the value writes the line.
 pub struct AccessLine {
     /// Starts as 499 (client disconnect), which is logged if the caller hangs up before the
@@ -14,6 +16,8 @@ pub struct AccessLine {
     pub status: StatusCode,
     began: Instant,
     peer: IpAddr,
+    /// Only if a trusted proxy has named another address than its own.
+    client: Option<IpAddr>,
     request_id: RequestId,
     method: Method,
     host: Option<HeaderValue>,
@@ -22,12 +26,13 @@ pub struct AccessLine {
 
 impl AccessLine {
     /// Boxed, so that it adds little to the size of a call's future when the log is off.
-    pub fn begin(peer: IpAddr, request_id: &RequestId, request: &Request) -> Box<Self> {
+    pub fn begin(caller: &Caller, request: &Request) -> Box<Self> {
         Box::new(Self {
             status: Failure::ClientDisconnect.status(),
             began: Instant::now(),
-            peer,
-            request_id: request_id.clone(),
+            peer: caller.peer,
+            client: caller.client.filter(|client| *client != caller.peer),
+            request_id: caller.request_id.clone(),
             method: request.method().clone(),
             host: request.headers().get(HOST).cloned(),
             uri: request.uri().clone(),
@@ -40,6 +45,7 @@ impl Drop for AccessLine {
     fn drop(&mut self) {
         tracing::info!(
             peer = %self.peer,
+            client = self.client.map(tracing::field::display),
             request_id = self.request_id.as_str(),
             method = self.method.as_str(),
             host = self.uri.host().or_else(|| self.host.as_ref()?.to_str().ok()),

@@ -3,30 +3,38 @@
 use std::{sync::Arc, time::Duration};
 
 use clap::{ArgAction, Args, Parser, value_parser};
+use futures::future::try_join_all;
 use invoker::Invoker;
 use model::Limit;
 use prometheus_client::metrics::counter::Counter;
+use route_policy::{AddressRanges, Issuers};
 use rpc::v1::{deliveries_server::DeliveriesServer, routes_server::RoutesServer};
-use runtime::{Component, OnLapse, PeerPool, Server, Term, settings};
+use runtime::{Component, OnLapse, PeerPool, Server, Term, metering::CountMeter, settings};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use workload::{Install, watch_function_pods};
 
 use crate::{
     auth,
+    caller::Trust,
     canaries::Canaries,
     control_plane::ControlPlane,
+    enforcer::Enforcer,
     events::{Deliveries, Events},
     executor_client::ExecutorClient,
     handler::{Handler, Port},
     ingress::{IngressController, IngressPolicy},
+    mcp::{Mcp, McpSettings},
     routes::{HostSettings, Routes},
     server::{self, Limits},
     tenant_api::{TenantApi, Tokens},
     timers::Timers,
+    tls::{Certificates, TlsSettings},
 };
 
 const PUBLIC_PORT: u16 = 8888;
+const TLS_PORT: u16 = 8443;
 const INTERNAL_PORT: u16 = 8889;
+const MCP_PORT: u16 = 8890;
 const TENANT_API_PORT: u16 = 8891;
 
 #[derive(Parser)]
@@ -58,9 +66,16 @@ pub struct RouterSettings {
     /// Whether hosts that belong to no tenant serve every tenant's triggers.
     #[arg(long, env = "FISSILE_SHARED_ROUTES", action = ArgAction::Set, default_value_t = true)]
     shared_routes: bool,
-    /// Whether the install has `eventing`, which stores asynchronous calls and fires durable timers.
-    #[arg(long, env = "FISSILE_EVENTING", action = ArgAction::Set, default_value_t = false)]
-    eventing: bool,
+    /// The addresses and ranges of the proxies whose forwarding headers name the client, comma-separated.
+    #[arg(long, env = "FISSILE_TRUSTED_PROXIES", default_value = "", hide_default_value = true)]
+    trusted_proxies: AddressRanges,
+    /// The issuers whose keys may be fetched for RoutePolicies, comma-separated.
+    #[arg(long, env = "FISSILE_ALLOWED_ISSUERS", value_delimiter = ',')]
+    allowed_issuers: Vec<String>,
+    #[command(flatten)]
+    tls: TlsSettings,
+    #[command(flatten)]
+    mcp: McpSettings,
     #[command(flatten)]
     login: auth::LoginSettings,
     #[command(flatten)]
@@ -72,10 +87,12 @@ pub struct RouterSettings {
 pub async fn run(server: Server, settings: RouterSettings) -> anyhow::Result<()> {
     let Server { watches, manager, metrics, tenant_configs, .. } = &server;
     let install = Install::new(&server.settings.instance);
+    let meter = server.usage_store().map(|store| CountMeter::new(store, metrics));
     let control_plane = Arc::new(ControlPlane {
         pods: watch_function_pods(watches, &install, server.placement.clone()),
         placement: server.placement.clone(),
         tenant_configs: tenant_configs.clone(),
+        meter: meter.clone(),
         unreported: Arc::default(),
     });
     let invoker = Invoker::new(control_plane.clone(), metrics);
@@ -98,20 +115,38 @@ pub async fn run(server: Server, settings: RouterSettings) -> anyhow::Result<()>
         tenant_domain: server.settings.tenant_domain.clone(),
         shared_routes: settings.shared_routes,
     };
-    let routes = Routes::watch(watches, invoker, control_plane, hosts);
+    let issuers = Issuers::new(settings.allowed_issuers, || {
+        let roots = outbound::system_roots().map_err(anyhow::Error::from_boxed)?;
+        Ok(outbound::Client::new(roots, outbound::Proxies::from_env())?)
+    })?;
+    let routes = Routes::watch(
+        watches,
+        invoker.clone(),
+        control_plane,
+        hosts,
+        route_policy::Shared::new(issuers),
+    );
     routes.export(metrics, &server.usage);
     let (_routes, edits) = routes.subscribe(manager);
     let namespace = server.settings.pod_namespace.to_string();
     let ingress = IngressController::watch(watches, install, namespace, settings.ingress);
-    let timers =
-        Timers::watch(watches, metrics, tenant_configs.clone(), routes.clone(), settings.eventing);
+    let timers = Timers::watch(
+        watches,
+        metrics,
+        tenant_configs.clone(),
+        routes.clone(),
+        server.settings.eventing,
+    );
     let routers = PeerPool::new(server.peers.clone(), Component::Router);
     let canaries = Canaries::new(routes.clone(), routers, tenant_configs.clone(), metrics);
     let eventing =
-        settings.eventing.then(|| PeerPool::new(server.peers.clone(), Component::Eventing));
+        server.settings.eventing.then(|| PeerPool::new(server.peers.clone(), Component::Eventing));
     let (events, deliveries) = (Arc::new(Events::new(eventing)), Deliveries::new(routes.clone()));
     let tokens = Tokens::new(server.client.clone(), server.placement.clone(), routes.clone());
+    let enforcer = Arc::new(Enforcer::new(metrics));
     let handler = Arc::new(Handler {
+        mcp: Mcp::new(&settings.mcp, routes.clone(), enforcer.clone()),
+        enforcer,
         routes: routes.clone(),
         tenant_api: TenantApi { routes: routes.clone(), events: events.clone(), tokens },
         events,
@@ -120,27 +155,41 @@ pub async fn run(server: Server, settings: RouterSettings) -> anyhow::Result<()>
             "Requests that matched no trigger.",
             Counter::default(),
         ),
-        trusts_loopback: settings.trust_loopback,
+        trust: Trust { loopback: settings.trust_loopback, proxies: settings.trusted_proxies },
         logs_access: settings.display_access_log,
         login: settings.login.build()?,
         signatures: settings.signatures.read()?.map(auth::Signatures::new),
     });
-    let public = Server::listen(PUBLIC_PORT).await?;
-    let internal = Server::listen(INTERNAL_PORT).await?;
-    let tenants = Server::listen(TENANT_API_PORT).await?;
+    let mut ports = vec![
+        (PUBLIC_PORT, Port::Public, None),
+        (INTERNAL_PORT, Port::Internal, None),
+        (TENANT_API_PORT, Port::TenantApi, None),
+    ];
+    ports.extend(settings.mcp.mcp.then_some((MCP_PORT, Port::Mcp, None)));
+    let mut _reloading = None;
+    if let Some(certificates) = Certificates::load(settings.tls) {
+        certificates.export(metrics);
+        ports.push((TLS_PORT, Port::Tls, Some(certificates.acceptor()?)));
+        _reloading = Some(AbortOnDropHandle::new(tokio::spawn(certificates.follow())));
+    }
+    let mut listeners = Vec::new();
+    for (number, port, tls) in ports {
+        listeners.push((Server::listen(number).await?, port, tls));
+    }
 
     let serving = async {
         let stop = CancellationToken::new();
         let drain = Duration::from_secs(settings.drain_seconds.into());
         let limits = Limits::new(Duration::from_secs(settings.idle_seconds.into()), drain);
-        let listen = |listener, port| {
-            let serving = server::serve(listener, handler.service(port), limits, stop.clone());
+        let listen = |(listener, port, tls)| {
+            let serving = server::serve(listener, tls, handler.service(port), limits, stop.clone());
             AbortOnDropHandle::new(tokio::spawn(serving))
         };
 
         let client = AbortOnDropHandle::new(tokio::spawn(executor_client.run()));
         let lead = async |term: Term| {
-            let _triggers = routes.subscribe_as_leader(manager, &ingress, &term.client);
+            let _triggers =
+                routes.subscribe_as_leader(manager, &ingress, &term.client, settings.mcp.mcp);
             let _canaries = canaries.subscribe(manager, &term.client);
             let (_timers, timer_loop) = timers.subscribe(manager, &term.client);
             let _leading = term.announce();
@@ -153,20 +202,19 @@ pub async fn run(server: Server, settings: RouterSettings) -> anyhow::Result<()>
             if server.shutdown.run_until_cancelled(server.synced()).await.is_none() {
                 return Ok(());
             }
-            let (public, internal) =
-                (listen(public, Port::Public), listen(internal, Port::Internal));
-            let tenants = listen(tenants, Port::TenantApi);
+            let listening = try_join_all(listeners.into_iter().map(listen));
+            let _metering =
+                meter.clone().map(|meter| AbortOnDropHandle::new(tokio::spawn(meter.run())));
             server.election.run(&server.shutdown, OnLapse::StepDown, lead).await?;
             tokio::time::sleep(Duration::from_secs(settings.linger_seconds.into())).await;
             stop.cancel();
-            let (public, internal, tenants, (), ()) = tokio::join!(
-                public,
-                internal,
-                tenants,
-                timers.drain(drain),
-                deliveries.drain(drain)
-            );
-            Ok(public.and(internal).and(tenants)?)
+            let (drained, (), ()) =
+                tokio::join!(listening, timers.drain(drain), deliveries.drain(drain));
+            invoker.record_usage();
+            if let Some(meter) = &meter {
+                meter.finish().await;
+            }
+            Ok(drained.map(drop)?)
         };
         tokio::select! {
             // Poll `edits` first, so that hosts are assigned to tenants before the first call.

@@ -1,12 +1,10 @@
-//! Handles requests on every port: triggers, direct routes, the tenant API and the router's own paths.
+//! Handles requests on every port: triggers, direct routes, the tenant API, MCP and the router's
+//! own paths.
 //!
 //! `public` and `internal` list the checks that a request passes before it reaches the invoker.
 
 use std::convert::Infallible;
-use std::{
-    net::{IpAddr, SocketAddr},
-    sync::Arc,
-};
+use std::{net::SocketAddr, sync::Arc};
 
 use axum::{
     Json,
@@ -15,22 +13,24 @@ use axum::{
     handler::Handler as _,
     response::{IntoResponse, Response},
 };
-use http::{HeaderValue, Method, header::ALLOW, request::Parts};
-use invoker::{
-    Failure, Function, Invocation, Principal, RequestId, Source, Split, UpstreamPath, invoke,
-    request_host,
-};
+use http::{HeaderMap, HeaderValue, Method, Version, header::ALLOW, request::Parts};
+use invoker::{Callee, Failure, Invocation, Source, UpstreamPath, grpc, invoke, request_host};
 use jiff::Timestamp;
 use prometheus_client::metrics::counter::Counter;
+use route_policy::Admitted;
 use route_table::Lookup;
 use serde_json::json;
+use tokio::time::Instant;
 use tower::Service;
 
 use crate::{
     access_log::AccessLine,
     auth::{Login, Signatures},
+    caller::{Caller, Trust},
     cors,
-    events::{self, Events, Refusal},
+    enforcer::{Enforcer, Route, until_revoked},
+    events::{self, Events},
+    mcp::{self, Mcp},
     routes::Routes,
     tenant_api::{Answer, Purpose, TenantApi},
 };
@@ -46,72 +46,46 @@ pub struct Handler {
     pub events: Arc<Events>,
     pub tenant_api: TenantApi,
     pub unmatched: Counter,
-    pub trusts_loopback: bool,
+    pub enforcer: Arc<Enforcer>,
+    pub mcp: Option<Arc<Mcp>>,
+    pub trust: Trust,
     pub logs_access: bool,
     pub login: Option<Login>,
     pub signatures: Option<Signatures>,
 }
 
-struct Caller {
-    ip: IpAddr,
-    is_port_forward: bool,
-    request_id: RequestId,
-}
-
-impl Caller {
-    fn new(peer: SocketAddr, trusts_loopback: bool, request: &Request) -> Self {
-        Self {
-            ip: peer.ip().to_canonical(),
-            is_port_forward: trusts_loopback && runtime::is_port_forward(peer.ip()),
-            request_id: RequestId::of(request.headers()),
-        }
-    }
-
-    /// Finishes a response that comes from the router itself, not from a function.
-    fn respond(&self, result: Result<Response, Failure>) -> Response {
-        match result {
-            Ok(response) => invoker::finish_response(response, &self.request_id),
-            Err(failure) => failure.response(Some(&self.request_id)),
-        }
-    }
-
-    fn explain(&self, result: Result<Response, Refusal>) -> Response {
-        result.map_or_else(|refusal| refusal.response(&self.request_id), |it| self.respond(Ok(it)))
-    }
-
-    fn invocation<'a>(
-        &'a self,
-        (function, split): (&'a Function, Option<&'a Split>),
-        source: Source<'a>,
-        request: Request,
-    ) -> Invocation<'a> {
-        let (request_id, principal) = (&self.request_id, Principal::Client(self.ip));
-        Invocation { function, split, request, request_id, source, principal, deadline: None }
-    }
-}
-
 #[derive(Clone, Copy)]
 pub enum Port {
     Public,
+    Tls,
     Internal,
     TenantApi,
+    Mcp,
 }
 
 async fn handle(
     State((handler, port)): State<(Arc<Handler>, Port)>,
     ConnectInfo(peer): ConnectInfo<SocketAddr>,
-    request: Request,
+    mut request: Request,
 ) -> Response {
-    let caller = Caller::new(peer, handler.trusts_loopback, &request);
-    let mut line =
-        handler.logs_access.then(|| AccessLine::begin(caller.ip, &caller.request_id, &request));
+    let caller = Caller::new(peer, &handler.trust, &request);
+    let mut line = handler.logs_access.then(|| AccessLine::begin(&caller, &request));
+    let is_grpc = is_grpc(request.version(), request.headers());
+    if matches!(port, Port::Tls) {
+        request.headers_mut().insert("x-forwarded-proto", HeaderValue::from_static("https"));
+    }
     let response = match port {
-        Port::Public => public(&handler, &caller, request).await,
+        Port::Public | Port::Tls => public(&handler, &caller, request).await,
         Port::Internal => Box::pin(internal(&handler, &caller, request)).await,
         Port::TenantApi => Box::pin(tenant_api(&handler, &caller, request)).await,
+        Port::Mcp => Box::pin(mcp(&handler, caller, request)).await,
     };
     line.iter_mut().for_each(|line| line.status = response.status());
-    response
+    if is_grpc { grpc::answer(response) } else { response }
+}
+
+fn is_grpc(version: Version, headers: &HeaderMap) -> bool {
+    version == Version::HTTP_2 && grpc::is_grpc(headers)
 }
 
 async fn public(handler: &Handler, caller: &Caller, request: Request) -> Response {
@@ -120,18 +94,40 @@ async fn public(handler: &Handler, caller: &Caller, request: Request) -> Respons
         return caller.respond(result);
     }
     // Rare paths are boxed, so that they do not add to the size of every call's future.
-    if let Some(login) = &handler.login {
-        if head.method == Method::POST && head.uri.path() == login.path() {
-            return caller.respond(Box::pin(login.log_in(body)).await);
-        }
-        if !login.admits(&head.headers, Timestamp::now()) {
-            return caller.respond(Err(Failure::Unauthorized));
-        }
+    if let Some(login) = handler
+        .login
+        .as_ref()
+        .filter(|it| head.method == Method::POST && head.uri.path() == it.path())
+    {
+        return caller.respond(Box::pin(login.log_in(body)).await);
     }
+    let is_logged_in = handler.is_logged_in(&head.headers);
     match head.uri.path() {
-        "/_version" if head.method == Method::GET => caller.respond(Ok(version())),
-        path if !path.starts_with(DIRECT_PREFIX) => handler.trigger(caller, head, body).await,
+        path if let Some((mcp, tenant)) =
+            handler.mcp.as_ref().zip(path.strip_prefix(mcp::PUBLIC_PREFIX)) =>
+        {
+            let (tenant, request) = (tenant.to_owned(), Request::from_parts(head, body));
+            Box::pin(mcp.serve_tenant(caller.clone(), &tenant, is_logged_in, request)).await
+        }
+        "/_version" if head.method == Method::GET && is_logged_in => caller.respond(Ok(version())),
+        path if !path.starts_with(DIRECT_PREFIX) => {
+            handler.trigger(caller, is_logged_in, head, body).await
+        }
+        _ if !is_logged_in => caller.respond(Err(Failure::Unauthorized)),
         _ if caller.is_port_forward => Box::pin(handler.direct(caller, head, body)).await,
+        _ => caller.respond(Err(Failure::NotFound)),
+    }
+}
+
+async fn mcp(handler: &Handler, caller: Caller, request: Request) -> Response {
+    let Some(mcp) = &handler.mcp else { return caller.respond(Err(Failure::NotFound)) };
+    let path = request.uri().path().trim_end_matches('/').to_owned();
+    match (&*path, path.strip_prefix("/mcp/")) {
+        ("/healthz" | "/readyz", _) => Response::default(),
+        ("/mcp", _) => mcp.serve_shared(caller, handler.login.as_ref(), request).await,
+        (_, Some(tenant)) => {
+            mcp.serve_tenant(caller, tenant, handler.is_logged_in(request.headers()), request).await
+        }
         _ => caller.respond(Err(Failure::NotFound)),
     }
 }
@@ -139,7 +135,7 @@ async fn public(handler: &Handler, caller: &Caller, request: Request) -> Respons
 async fn internal(handler: &Handler, caller: &Caller, request: Request) -> Response {
     let (head, mut body) = request.into_parts();
     if let Some(signatures) = handler.signatures.as_ref().filter(|_| !caller.is_port_forward) {
-        match signatures.check(caller.ip, &head, body, Timestamp::now()).await {
+        match signatures.check(caller.peer, &head, body, Timestamp::now()).await {
             Ok(checked) => body = checked,
             Err(failure) => return caller.respond(Err(failure)),
         }
@@ -152,12 +148,12 @@ async fn internal(handler: &Handler, caller: &Caller, request: Request) -> Respo
 }
 
 async fn tenant_api(handler: &Handler, caller: &Caller, request: Request) -> Response {
-    match handler.tenant_api.handle(caller.ip, request).await {
+    match handler.tenant_api.handle(caller.peer, request).await {
         Ok(Answer::Call { callee, prefix_len, purpose, tenant, request }) => {
             let Some(function) = callee.pick() else {
                 return caller.respond(Err(Failure::NotFound));
             };
-            let call = caller.invocation(function, Source::Direct { prefix_len }, request);
+            let call = caller.invocation(function, Source::Direct { prefix_len }, None, request);
             match purpose {
                 Purpose::Call => handler.call(caller, call, false).await,
                 Purpose::Message => events::call_with_message(call).await,
@@ -192,7 +188,7 @@ impl Handler {
         // share a path do not compete for OPTIONS.
         let methods = [cors::preflight_method(head)?, Method::OPTIONS];
         let target = methods.iter().find_map(|method| {
-            match self.routes.table.lookup(request_host(head), method, path) {
+            match self.routes.lookup(request_host(head), method, path, &head.headers) {
                 Lookup::Found(found) => Some(found.target),
                 Lookup::WrongMethod(_) | Lookup::NotFound => None,
             }
@@ -206,8 +202,13 @@ impl Handler {
     }
 
     /// Calls the function, or stores the call if the route or the caller asks for that.
-    async fn call(&self, caller: &Caller, call: Invocation<'_>, is_async: bool) -> Response {
-        match events::is_async(call.request.headers()).map(|asked| asked || is_async) {
+    async fn call(&self, caller: &Caller, mut call: Invocation<'_>, is_async: bool) -> Response {
+        let (version, headers) = (call.request.version(), call.request.headers());
+        if is_grpc(version, headers) {
+            call.deadline =
+                grpc::timeout(headers).and_then(|limit| Instant::now().checked_add(limit));
+        }
+        match events::is_async(headers).map(|asked| asked || is_async) {
             Ok(false) => invoke(call).await.into_response(&caller.request_id),
             Ok(true) => match self.routes.tenant_id(&call.function.config.key.namespace) {
                 Some(tenant) => caller.explain(Box::pin(self.events.enqueue(tenant, call)).await),
@@ -217,11 +218,28 @@ impl Handler {
         }
     }
 
-    async fn trigger(&self, caller: &Caller, head: Parts, body: Body) -> Response {
+    fn is_logged_in(&self, headers: &HeaderMap) -> bool {
+        self.login.as_ref().is_none_or(|login| login.admits(headers, Timestamp::now()))
+    }
+
+    async fn trigger(
+        &self,
+        caller: &Caller,
+        is_logged_in: bool,
+        head: Parts,
+        body: Body,
+    ) -> Response {
         let path = head.uri.path();
-        let found = match self.routes.table.lookup(request_host(&head), &head.method, path) {
-            Lookup::Found(found) => found,
-            _ if head.method == Method::GET && path == "/" => return Response::default(),
+        let found = match self.routes.lookup(request_host(&head), &head.method, path, &head.headers)
+        {
+            // A policy's credential replaces the login's token, which opens every tenant's routes.
+            Lookup::Found(found) if is_logged_in || found.target.is_protected() => found,
+            _ if !is_logged_in => return caller.respond(Err(Failure::Unauthorized)),
+            Lookup::WrongMethod(_) | Lookup::NotFound
+                if head.method == Method::GET && path == "/" =>
+            {
+                return Response::default();
+            }
             Lookup::WrongMethod(allowed) => {
                 let allowed: Vec<_> = allowed.iter().map(Method::as_str).collect();
                 let allowed = HeaderValue::try_from(allowed.join(", ")).ok();
@@ -229,20 +247,48 @@ impl Handler {
                 response.headers_mut().extend(allowed.map(|allowed| (ALLOW, allowed)));
                 return response;
             }
-            Lookup::NotFound => return self.reject_unmatched(caller, Failure::NotFound),
+            _ => return self.reject_unmatched(caller, Failure::NotFound),
         };
-        let target = found.target;
-        let Some(function) = target.callee.pick() else {
-            return caller.respond(Err(Failure::NotFound));
-        };
+        let target = &*found.target;
         let cors = target.cors.as_ref().map(|cors| (cors, cors.allowed_origin(&head.headers)));
+        // A gRPC server finds its method by the whole path `/SERVICE/METHOD`.
+        let is_method = is_grpc(head.version, &head.headers) && path.matches('/').count() == 2;
         let source = Source::Route {
             template: target.rule.path(),
-            path: UpstreamPath::new(found.prefix_len, target.keep_prefix),
+            path: if is_method {
+                UpstreamPath::After(0)
+            } else {
+                UpstreamPath::new(found.prefix_len, target.keep_prefix)
+            },
             params: found.params,
         };
-        let call = caller.invocation(function, source, Request::from_parts(head, body));
-        let mut response = self.call(caller, call, target.is_async).await;
+        let (function, mut request) =
+            (target.callee.as_ref().ok().and_then(Callee::pick), Request::from_parts(head, body));
+        let admitted = match &target.guard {
+            None => Ok(Admitted::default()),
+            Some(guard) => {
+                let streams = function.is_some_and(|(it, _)| it.config.may_stream_requests());
+                let route = Route {
+                    tenant: &target.tenant,
+                    name: &guard.trigger,
+                    policy: &guard.policy,
+                    streams,
+                };
+                Box::pin(self.enforcer.admit(caller, route, &mut request)).await
+            }
+        };
+        let mut response = match (admitted, function) {
+            (Err(refusal), _) => refusal,
+            (Ok(_), None) => caller.respond(Err(Failure::NotFound)),
+            (Ok(Admitted { identity, revoked }), Some(function)) => {
+                let call = caller.invocation(function, source, identity.as_deref(), request);
+                let response = self.call(caller, call, target.is_async).await;
+                match revoked {
+                    Some(revoked) => until_revoked(response, revoked),
+                    None => response,
+                }
+            }
+        };
         if let Some((cors, origin)) = cors {
             cors.set_response_headers(origin, response.headers_mut());
         }
@@ -262,6 +308,7 @@ impl Handler {
         let call = caller.invocation(
             function,
             Source::Direct { prefix_len },
+            None,
             Request::from_parts(head, body),
         );
         let mut response = self.call(caller, call, false).await;
@@ -310,12 +357,12 @@ mod tests {
 
     #[test]
     fn only_the_two_localhost_addresses_are_a_port_forward() {
-        let counts = |peer: &str| {
-            Caller::new(peer.parse().unwrap(), true, &Request::default()).is_port_forward
+        let is_port_forward = |peer: &str, loopback| {
+            let trust = crate::caller::Trust { loopback, proxies: Default::default() };
+            Caller::new(peer.parse().unwrap(), &trust, &Request::default()).is_port_forward
         };
-        assert!(
-            !Caller::new(([127, 0, 0, 1], 1).into(), false, &Request::default()).is_port_forward
-        );
+        let counts = |peer: &str| is_port_forward(peer, true);
+        assert!(!is_port_forward("127.0.0.1:1", false));
         assert!(["127.0.0.1:1", "[::1]:1", "[::ffff:127.0.0.1]:1"].into_iter().all(counts));
         assert!(!["127.0.0.6:1", "10.0.0.1:1"].into_iter().any(counts));
     }

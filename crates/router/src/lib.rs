@@ -1,11 +1,13 @@
 //! Matches HTTP calls to triggers, fires timers, and hands each call to the invoker.
 //!
 //! ```text
-//! HTTPTriggers, Functions --routes--> route table
-//!                                          |
-//! client --server--> handler --auth, match-+--> invoker --> function pod
-//! TimeTriggers --timers----------------------->   ^  ^
-//!                    pods, limits --control_plane-+  +--executor_client--> the leading executor
+//! HTTPTriggers, Functions, RoutePolicies --routes--> route table
+//!                                                    |
+//! client --server, tls--> handler --auth, match------+--enforcer--> invoker --> function pod
+//!                            +--mcp------------------+              ^  ^  ^
+//! TimeTriggers --timers---------------------------------------------+  |  |
+//! pods, limits --control_plane-----------------------------------------+  |
+//! the leading executor <--executor_client---------------------------------+
 //! ```
 //!
 //! `tenant_api` serves tenants on a port of its own. `events` passes asynchronous calls to
@@ -23,14 +25,18 @@ mod access_log;
 pub mod app;
 mod auth;
 mod body;
+mod caller;
 mod canaries;
 mod control_plane;
 mod cors;
+mod enforcer;
 mod events;
 mod executor_client;
 mod handler;
 mod ingress;
+mod mcp;
 mod routes;
 mod server;
 mod tenant_api;
 mod timers;
+mod tls;

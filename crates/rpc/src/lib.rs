@@ -7,8 +7,10 @@
 
 mod http_request;
 mod slot_messages;
+mod usage;
 
 pub use http_request::MAX_EVENT_MESSAGE_BYTES;
+pub use usage::{HOUR_SECONDS, UsageRow};
 
 pub mod v1 {
     tonic::include_proto!("fissile.v1");

@@ -42,7 +42,8 @@ fn permission_for(path: &str) -> Option<Permission> {
         _ if path.starts_with("/fissile.v1.Slots/") => ("create", "slots"),
         _ if path.starts_with("/fissile.v1.Events/") => ("create", "events"),
         _ if path.starts_with("/fissile.v1.Deliveries/") => ("create", "deliveries"),
-        "/fissile.v1.Status/ListTenants" => ("list", "tenants"),
+        "/fissile.v1.UsageRecords/Add" => ("create", "usagerecords"),
+        "/fissile.v1.Status/ListTenants" | "/fissile.v1.UsageRecords/List" => ("list", "tenants"),
         "/fissile.v1.Status/WatchTenants" => ("watch", "tenants"),
         _ => ("get", "tenants"),
     })

@@ -21,6 +21,7 @@ mod client;
 mod election;
 mod grpc;
 pub mod hmac;
+pub mod metering;
 pub mod metrics;
 mod peer_pool;
 mod peers;

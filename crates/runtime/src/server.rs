@@ -16,7 +16,11 @@ use tonic::service::Routes;
 
 use crate::{
     Blocker, Component, Election, Metrics, Peers, Standalone, Usage, client, grpc,
-    readiness::Readiness, settings::Settings, tenant_condition, tenant_config::TenantConfigs,
+    metering::{Eventing, UsageStore},
+    readiness::Readiness,
+    settings::Settings,
+    tenant_condition,
+    tenant_config::TenantConfigs,
 };
 
 /// More threads than this cost memory on a large node, and the control plane has no use for them.
@@ -131,6 +135,13 @@ impl Server {
                 .await
                 .with_context(|| format!("cannot listen on port {port}")),
         }
+    }
+
+    /// Where to send usage records. `None` if the install has no `eventing`.
+    pub fn usage_store(&self) -> Option<Arc<dyn UsageStore>> {
+        let store =
+            || Arc::new(Eventing::new(self.peers.clone(), self.manager.namespaces().clone())) as _;
+        self.settings.eventing.then(store)
     }
 
     pub fn block_readiness(&self, reason: &'static str) -> Blocker {

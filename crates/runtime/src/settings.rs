@@ -43,6 +43,9 @@ pub struct Settings {
     /// `track-only` keeps them.
     #[arg(long, env = "FISSILE_REMOVAL_STRATEGY", default_value = "dispatch-remove")]
     pub removal_strategy: RemovalStrategy,
+    /// Whether the install has `eventing`, which stores asynchronous calls and usage records.
+    #[arg(long, env = "FISSILE_EVENTING", action = ArgAction::Set, default_value_t = false)]
+    pub eventing: bool,
     /// Whether a gRPC caller at 127.0.0.1 is trusted as a port-forward, and needs no token.
     #[arg(long, env = "FISSILE_GRPC_TRUST_LOOPBACK", action = ArgAction::Set, default_value_t = true)]
     pub(crate) grpc_trust_loopback: bool,

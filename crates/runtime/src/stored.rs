@@ -71,13 +71,24 @@ impl<T> Stored<T> {
         client: &Client,
         wanted: &[DesiredCondition<'_>],
     ) -> anyhow::Result<()> {
-        match conditions::merge(&self.status.conditions, wanted, self.generation, Timestamp::now())
-        {
-            Some(conditions) => {
-                self.patch_status::<S>(client, json!({ "conditions": conditions })).await.map(drop)
-            }
-            None => Ok(()),
+        self.replace_conditions::<S>(client, None, wanted).await
+    }
+
+    /// Like [`Self::set_conditions`], but first removes the condition of the type `outdated`.
+    pub async fn replace_conditions<S: Spec>(
+        &self,
+        client: &Client,
+        outdated: Option<&str>,
+        wanted: &[DesiredCondition<'_>],
+    ) -> anyhow::Result<()> {
+        let mut kept = self.status.conditions.clone();
+        kept.retain(|condition| Some(&*condition.type_) != outdated);
+        let all =
+            conditions::merge(&kept, wanted, self.generation, Timestamp::now()).unwrap_or(kept);
+        if all != self.status.conditions {
+            self.patch_status::<S>(client, json!({ "conditions": all })).await?;
         }
+        Ok(())
     }
 
     /// Returns false, and changes nothing, if the resource was changed or deleted meanwhile.

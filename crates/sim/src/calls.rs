@@ -56,13 +56,13 @@ impl World {
         self.on_router(router, Duration::ZERO, move |world| {
             let id = world.next_id();
             world.log(format_args!("router {router}: call {id} of {} for {runs_for:?}", key.uid));
-            let own = &mut world.routers[router];
+            let (now, own) = (world.instant(), &mut world.routers[router]);
             let time_limit = own.function(&key).and_then(|function| function.spec.call_timeout);
             let tenant =
                 own.watch.cache.tenants.get(&key.namespace).filter(|_| time_limit.is_some());
             let limiter = own.tenants.entry(key.namespace.clone()).or_default();
             let permit =
-                tenant.ok_or(Failure::NotFound).and_then(|it| limiter.admit(it.call_limits));
+                tenant.ok_or(Failure::NotFound).and_then(|it| limiter.admit(it.call_limits, now));
             let rejection = permit.as_ref().err().copied();
             let call = Call {
                 router,

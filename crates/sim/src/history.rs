@@ -134,7 +134,7 @@ fn set_up(world: &mut World) {
         let rng = &mut world.rng;
         let mut limit = |range| (rng.u8(..3) == 0).then(|| rng.u32(range));
         let (pod_limit, calls_in_flight, queued_calls) = (limit(1..5), limit(10..30), limit(2..20));
-        let call_limits = TenantLimits { calls_in_flight, queued_calls, suspended: false };
+        let call_limits = TenantLimits { calls_in_flight, queued_calls, ..TenantLimits::default() };
         let starts_per_second = Rate::per_second([0.0, 0.0, 0.5, 20.0][rng.usize(..4)]);
         let tenant =
             Tenant { pool_size: rng.usize(..4), pod_limit, starts_per_second, call_limits };

@@ -2,6 +2,7 @@
 
 use fission_api::Invalid;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use model::Protocol;
 
 use crate::keys;
 
@@ -17,6 +18,7 @@ pub enum Verify {
 #[derive(Debug, Default, PartialEq)]
 pub struct FunctionAnnotations {
     pub verify: Verify,
+    pub protocol: Protocol,
     pub target_concurrency: Option<u32>,
     pub publish_request: Option<Box<str>>,
 }
@@ -33,6 +35,19 @@ pub fn positive_annotation(metadata: &ObjectMeta, key: &str) -> Result<Option<u3
     annotation(metadata, key).map(|text| parse(text).ok_or_else(invalid)).transpose()
 }
 
+pub fn protocol(metadata: &ObjectMeta) -> Result<Protocol, Invalid> {
+    match annotation(metadata, keys::PROTOCOL).map(str::to_ascii_lowercase).as_deref() {
+        None | Some("http1") => Ok(Protocol::Http1),
+        Some("h2c") => Ok(Protocol::H2c),
+        Some(_) => Err(Invalid::new(keys::PROTOCOL, "must be h2c or http1")),
+    }
+}
+
+/// The RoutePolicy that an HTTPTrigger names. A blank name stays blank, so that it matches none.
+pub fn named_policy(metadata: &ObjectMeta) -> Option<String> {
+    Some(metadata.annotations.as_ref()?.get(keys::POLICY)?.trim().to_ascii_lowercase())
+}
+
 impl FunctionAnnotations {
     pub fn of(metadata: &ObjectMeta) -> Result<Self, Invalid> {
         let verify =
@@ -44,6 +59,7 @@ impl FunctionAnnotations {
             };
         Ok(Self {
             verify,
+            protocol: protocol(metadata)?,
             target_concurrency: positive_annotation(metadata, keys::TARGET_CONCURRENCY)?,
             publish_request: annotation(metadata, keys::PUBLISH).map(Box::from),
         })

@@ -18,6 +18,8 @@ pub const WRITTEN: &str = "fissile.io/written";
 pub const GENERATION: &str = "fissile.io/generation";
 /// Annotation: the UID of the resource that this object was made for.
 pub const OWNER_UID: &str = "fissile.io/made-for";
+/// Annotation: the name of the Package that a pod builds.
+pub const PACKAGE: &str = "fissile.io/package";
 /// Annotation: the revision that a pod holds, or is to load.
 pub const REVISION: &str = "fissile.io/revision";
 /// Annotation: the runtime's restart count when it was loaded. Another restart loses the code.
@@ -36,6 +38,10 @@ pub const TARGET_CONCURRENCY: &str = "fissile.io/target-concurrency";
 /// Annotation that a tenant sets on a Function: each new value asks for a version. The version gets
 /// the same annotation.
 pub const PUBLISH: &str = "fissile.io/publish";
+/// Annotation that a tenant sets on a Function: `h2c` if its server speaks HTTP/2.
+pub const PROTOCOL: &str = "fissile.io/protocol";
+/// Annotation that a tenant sets on an HTTPTrigger: the name of its RoutePolicy.
+pub const POLICY: &str = "fissile.io/policy";
 /// Annotation that a tenant sets on a CanaryConfig: the fewest calls on which a step is judged.
 pub const MIN_CALLS: &str = "fissile.io/min-calls";
 /// Annotation: the digest of a FunctionVersion's code, as in a `LoadRecord`.

@@ -33,7 +33,9 @@ pub mod template;
 pub mod variables;
 
 pub use accounts::{Accounts, BUILDER_ACCOUNT, FETCHER_ACCOUNT, RoleGrant};
-pub use annotations::{FunctionAnnotations, Verify, annotation, positive_annotation};
+pub use annotations::{
+    FunctionAnnotations, Verify, annotation, named_policy, positive_annotation, protocol,
+};
 pub use inherited::Inherited;
 pub use install::{Install, digest, object_name, sha256_hex};
 pub use objects::{ApplyError, Kind, Objects, OwnedObject, delete_by_uid};

@@ -9,7 +9,7 @@ use std::{
 use fission_api::{ExecutorType, labels};
 use k8s_openapi::api::core::v1::{ContainerStatus, Pod};
 use kube::ResourceExt;
-use model::{FunctionKey, FunctionPod, HostedFunction};
+use model::{FunctionKey, FunctionPod, HostedFunction, quantity};
 use ns_lifecycle::{Cache, Placement, Watches};
 
 use crate::{
@@ -85,6 +85,7 @@ fn function_pod(pod: &Pod, placement: &Placement) -> FunctionPod {
         node: pod.spec.as_ref().and_then(|spec| spec.node_name.as_deref()).unwrap_or("").into(),
         acknowledged: !statuses.is_empty(),
         requests_cpu: requests.is_some_and(|requests| requests.contains_key("cpu")),
+        memory_request: memory_request(pod),
         grace_seconds: pod
             .metadata
             .deletion_grace_period_seconds
@@ -100,6 +101,16 @@ fn function_pod(pod: &Pod, placement: &Placement) -> FunctionPod {
         loss: pod_status::loss(pod, main),
         namespace,
     }
+}
+
+fn memory_request(pod: &Pod) -> u64 {
+    let Some(spec) = &pod.spec else { return 0 };
+    let init = spec.init_containers.iter().flatten();
+    let sidecars = init.filter(|it| it.restart_policy.as_deref() == Some("Always"));
+    let requests = spec.containers.iter().chain(sidecars).filter_map(|container| {
+        quantity::stored_bytes(&container.resources.as_ref()?.requests.as_ref()?.get("memory")?.0)
+    });
+    requests.fold(0, u64::saturating_add)
 }
 
 pub(crate) fn function_of(all: &BTreeMap<String, String>) -> Option<FunctionKey> {

@@ -88,7 +88,7 @@ async fn change(
     let api = TenantApi::to_edit(cluster).await?;
     let answer =
         api.post(&format!("/dead-letters/{verb}"), &json!({ "ids": ids, "all": all })).await?;
-    super::print(&answer, &format!("{done}: {}", answer["count"]), format)?;
+    output::print_answer(&answer, &format!("{done}: {}", answer["count"]), format)?;
     let missed = (ids.len() as u64).saturating_sub(answer["count"].as_u64().unwrap_or(0));
     let is_part = |call: &Value| text(&call["function"]).is_empty();
     let left_parts = verb == "redrive"

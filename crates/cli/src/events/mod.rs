@@ -1,6 +1,6 @@
 //! `invoke` and `publish`. They, `invocation` and `dlq` need rights in one namespace only.
 
-mod client;
+pub mod client;
 pub mod dlq;
 pub mod invocation;
 
@@ -10,7 +10,7 @@ use anyhow::{Context, ensure};
 use http::{HeaderName, HeaderValue, Method, Request, header::CONTENT_TYPE, request::Builder};
 use http_body_util::BodyExt;
 use model::events::{DEDUP_KEY, DELAY, INVOKE_MODE};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use self::client::{TenantApi, read_json, segment};
 use crate::{
@@ -109,7 +109,7 @@ pub async fn invoke(
     let response = TenantApi::to_edit(cluster).await?.send(request, &target, body).await?;
     if args.is_async {
         let accepted = read_json(response).await?;
-        return print(&accepted, output::text(&accepted["invocationId"]), format);
+        return output::print_answer(&accepted, output::text(&accepted["invocationId"]), format);
     }
     let (status, mut body) = (response.status(), response.into_body());
     if format == Format::Json {
@@ -162,13 +162,5 @@ pub async fn publish(
         }
         return Ok(Outcome::Fault);
     }
-    print(&accepted, &ids.join("\n"), format)
-}
-
-fn print(answer: &Value, summary: &str, format: Format) -> anyhow::Result<Outcome> {
-    match format {
-        Format::Json => output::print_json(answer)?,
-        Format::Table => output::print(summary)?,
-    }
-    Ok(Outcome::Success)
+    output::print_answer(&accepted, &ids.join("\n"), format)
 }

@@ -19,6 +19,7 @@ const NEW_FIELDS: [(&str, &[&str]); 5] = [
             "provisionedConcurrency",
             "versioning",
             "invocation",
+            "tool.alias",
         ],
     ),
     ("httptriggers", &["functionref.alias", "functionref.version", "invocationMode"]),

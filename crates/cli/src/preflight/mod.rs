@@ -134,6 +134,7 @@ pub async fn run(cluster: &Cluster, format: Format) -> anyhow::Result<Outcome> {
     report.read::<fission_api::CanarySpec>(cluster).await?;
     report.read::<fission_api::VersionSpec>(cluster).await?;
     report.read::<fission_api::AliasSpec>(cluster).await?;
+    report.read::<fission_api::RoutePolicySpec>(cluster).await?;
     report.items.sort();
     report.notes = install::notes(cluster).await?;
     match format {

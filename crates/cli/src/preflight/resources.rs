@@ -3,8 +3,8 @@
 use connector_api::{BrokerType, TriggerKind, normalize_key};
 use fission_api::{
     AliasSpec, CanarySpec, EnvironmentSpec, FunctionSpec, HttpTriggerSpec, Invalid,
-    MessageQueueTriggerSpec, Object, PackageSpec, Spec, TimeTriggerSpec, VersionSpec,
-    WatchTriggerSpec, describe_ignored,
+    MessageQueueTriggerSpec, Object, PackageSpec, RoutePolicySpec, Spec, TimeTriggerSpec,
+    VersionSpec, WatchTriggerSpec, describe_ignored,
 };
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
@@ -73,7 +73,15 @@ impl Preflight for FunctionSpec {
         safety::admit_function(namespace, name, self)?;
         let provisioned = self.provisioned_concurrency.as_deref();
         provisioned.map(|it| Provisioning::of(it, Timestamp::now())).transpose()?;
-        let mut differences = applicable([(self.once_only, "its pod is deleted after each call")]);
+        let mut differences = applicable([
+            (self.once_only, "its pod is deleted after each call"),
+            (
+                self.tool.is_some(),
+                "its tool needs mcp.enabled, and clients are not notified when the list of tools changes",
+            ),
+        ]);
+        let hidden = self.tool.as_ref().and_then(|tool| tool.validate().err());
+        differences.extend(hidden.map(|invalid| format!("its tool is not listed: {invalid}")));
         differences.extend(describe_ignored(&self.ignored_fields(), &[]));
         Ok(differences)
     }
@@ -88,6 +96,13 @@ impl Preflight for VersionSpec {
         self.validate(name)?;
         safety::admit_function(namespace, &self.function_name, &self.snapshot)?;
         Ok(Vec::new())
+    }
+}
+
+impl Preflight for RoutePolicySpec {
+    fn check(&self, _: &str, _: &str) -> anyhow::Result<Vec<String>> {
+        let discovers_keys = route_policy::Rules::of(self.clone())?.discovers_keys();
+        Ok(applicable([(discovers_keys, "router.allowedIssuers must list its issuer")]))
     }
 }
 

@@ -10,7 +10,7 @@ use kube::ResourceExt;
 use runtime::FISSION_READY;
 use serde::Serialize;
 
-use super::{brokers, facts::Facts, fixes, releases};
+use super::{brokers, facts::Facts, fixes, policies, releases};
 use crate::cluster::is_ready;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -58,11 +58,9 @@ fn unready(status: &Status) -> Option<&Condition> {
 }
 
 pub fn follow(facts: &Facts) -> Vec<Link> {
-    let mut verdicts = vec![
-        ("tenant", tenant(facts)),
-        ("trigger", triggers(facts)),
-        ("function", function(facts)),
-    ];
+    let mut verdicts = vec![("tenant", tenant(facts)), ("trigger", triggers(facts))];
+    verdicts.extend(policies::links(facts));
+    verdicts.push(("function", function(facts)));
     if let Some(Ok(spec)) = facts.function.as_ref().map(|function| &function.spec) {
         if spec.executor_type() != ExecutorType::Container {
             verdicts.push(("package", package(facts, spec)));
@@ -209,6 +207,9 @@ fn triggers(facts: &Facts) -> Verdict {
     let senders = facts.senders.iter().map(|name| format!("a destination of Function {name}"));
     match all.into_iter().map(|(name, _)| name).chain(senders).collect::<Vec<_>>().join(", ") {
         none if none.is_empty() && facts.function.is_none() => Verdict::Ok("none names it".into()),
+        none if none.is_empty() && policies::is_tool(facts) => {
+            Verdict::Ok("none; it is an MCP tool".into())
+        }
         none if none.is_empty() && is_job => {
             Verdict::Ok("none; it is set up for asynchronous calls".into())
         }

@@ -5,7 +5,7 @@ use std::fmt::Debug;
 use anyhow::{Context, ensure};
 use fission_api::{
     CanaryConfig, ConfigKind, Environment, Function, FunctionAlias, FunctionSpec, HttpTrigger,
-    MessageQueueTrigger, Package, TimeTrigger, WatchTrigger, labels, sequence_in,
+    MessageQueueTrigger, Package, RoutePolicy, TimeTrigger, WatchTrigger, labels, sequence_in,
 };
 use k8s_openapi::{
     NamespaceResourceScope,
@@ -25,6 +25,8 @@ pub struct Facts {
     pub function: Option<Function>,
     /// The triggers that target the function.
     pub triggers: Vec<HttpTrigger>,
+    /// All of the namespace's.
+    pub policies: Vec<RoutePolicy>,
     pub timers: Vec<TimeTrigger>,
     pub topic_readers: Vec<MessageQueueTrigger>,
     pub watches: Vec<WatchTrigger>,
@@ -113,6 +115,7 @@ impl Facts {
             triggers: triggers.context("cannot list HTTPTriggers")?,
             namespace: if_allowed(with_timeout(namespaces.get_opt(tenant)).await)?,
             function: Function::find(cluster, name).await?,
+            policies: list_if_any(cluster).await?,
             timers: list_if_any(cluster).await?,
             topic_readers: list_if_any(cluster).await?,
             watches: list_if_any(cluster).await?,

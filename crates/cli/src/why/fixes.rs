@@ -72,6 +72,12 @@ pub fn of(link: &str, reason: &str, facts: &Facts) -> String {
              tenant a host of its own."
                 .to_owned()
         }
+        "PolicyNotFound" => format!("create that RoutePolicy, or correct the trigger's annotation fissile.io/policy: kubectl get routepolicies -n {tenant}"),
+        "PolicyInvalid" | "PolicyLimitReached" => format!("correct what the detail names, which opens the route again: kubectl get routepolicies -n {tenant}"),
+        "IssuerNotAllowed" => format!("{operator} add the issuer to the Helm value router.allowedIssuers, or put its keys into spec.jwt.jwks"),
+        "IssuerUnavailable" => format!("check spec.jwt.issuer and that the issuer runs. If it does, {operator} check that routers can reach it."),
+        "McpDisabled" => format!("{operator} set the Helm value mcp.enabled=true"),
+        "ToolNameConflict" => "give one of the two Functions another spec.tool.toolName".to_owned(),
         "HostNotAllowed" => format!("use a host of this tenant's, or {operator} assign it one"),
         "FunctionNotFound" if link == "weights" => "create it again, or take it out of the trigger's functionweights".to_owned(),
         "Blocked" => format!("call it to try the code again, or return to code that loads: kubectl fissile rollback -n {tenant} {name}"),

@@ -4,6 +4,7 @@ mod brokers;
 mod chain;
 mod facts;
 mod fixes;
+mod policies;
 mod releases;
 mod url;
 

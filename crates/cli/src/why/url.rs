@@ -47,10 +47,12 @@ pub async fn run(
     Ok(if found.matches.is_empty() { Outcome::Fault } else { Outcome::Success })
 }
 
-fn to_json(Match { namespace, trigger, host, path, methods, functions }: &Match) -> Value {
+fn to_json(
+    Match { namespace, trigger, host, path, methods, functions, policy, is_protected }: &Match,
+) -> Value {
     json!({
         "namespace": namespace, "trigger": trigger, "host": host, "path": path,
-        "methods": methods, "functions": functions,
+        "methods": methods, "functions": functions, "policy": policy, "protected": is_protected,
     })
 }
 
@@ -63,16 +65,26 @@ fn print_table(found: &Explanation) -> std::io::Result<()> {
     let rows = verdicts.zip(&found.matches).chain(others).map(|(verdict, one)| {
         let host = if one.host.is_empty() { "*" } else { &one.host };
         let (methods, functions) = (one.methods.join(","), one.functions.join(","));
-        [verdict, &one.namespace, &one.trigger, host, &one.path, &methods, &functions]
+        [verdict, &one.namespace, &one.trigger, host, &one.path, &methods, &functions, &one.policy]
             .map(str::to_owned)
     });
-    let heading = ["VERDICT", "NAMESPACE", "TRIGGER", "HOST", "PATH", "METHODS", "FUNCTIONS"];
+    let heading =
+        ["VERDICT", "NAMESPACE", "TRIGGER", "HOST", "PATH", "METHODS", "FUNCTIONS", "POLICY"];
     Table::default().print(Some(heading), rows)?;
     output::print(if found.truncated { "... and more\n" } else { "" })
 }
 
 fn conclusion(ExplainRequest { host, method, .. }: &ExplainRequest, found: &Explanation) -> String {
+    let is_rival = |it: &Match| {
+        it.is_protected
+            && found.matches.first().is_some_and(|first| first.namespace != it.namespace)
+    };
     match (found.matches.first(), &*found.host_owner) {
+        _ if found.matches.iter().any(is_rival) => {
+            "Tenants compete for this URL. A protected trigger gets the calls \
+            that carry its credentials, and the others too if it was there first."
+                .to_owned()
+        }
         (Some(Match { namespace, functions, .. }), _) => {
             let function = functions.first().map_or("FUNCTION", String::as_str);
             format!("To follow it further: kubectl fissile why -n {namespace} {function}")

@@ -39,6 +39,7 @@ mod basics {
     mod tenants;
     mod timers;
     mod unsupported_kinds;
+    mod usage;
     mod why;
 }
 
@@ -65,12 +66,14 @@ mod faults {
     mod slots;
     mod storage;
     mod timers;
+    mod usage;
 }
 
 /// These cover each executor type. They too share the default install.
 mod functions {
     mod deployments;
     mod failures;
+    mod grpc;
     mod hung_pods;
     mod images;
     mod overlays;
@@ -85,6 +88,14 @@ mod functions {
 }
 
 mod nodes;
+
+/// RoutePolicies, on the default install.
+mod policies {
+    mod admission;
+    mod keys;
+    mod limits;
+}
+
 mod released;
 
 /// These too share the default install.
@@ -103,6 +114,7 @@ mod releases {
 mod settings {
     mod domains;
     mod eventing;
+    mod front_door;
     mod gateway;
     pub mod golden;
     mod isolation;

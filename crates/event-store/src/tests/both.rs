@@ -38,6 +38,7 @@ on_both_stores! {
     calls_that_are_never_delivered_age_out_and_a_deleted_tenant_goes_at_once
     concurrent_calls_share_transactions_and_are_each_claimed_once
     one_tenants_costly_jobs_do_not_hold_back_anothers
+    usage_counts_once_is_listed_in_pages_and_outlives_its_tenant_for_a_time
 }
 
 fn reader(id: &str, topic: &str) -> Trigger {
@@ -303,4 +304,31 @@ async fn one_tenants_costly_jobs_do_not_hold_back_anothers(store: Fixture) {
     assert!(join_all((0..20).map(|_| store.purge(&a, missing()))).await.iter().all(Result::is_ok));
     // Another tenant's job joins the next transaction, so it waits for two of these at most.
     assert!(store.transactions() - before >= 20);
+}
+
+async fn usage_counts_once_is_listed_in_pages_and_outlives_its_tenant_for_a_time(store: Fixture) {
+    let hour = store.now() / 3_600_000 * 3600;
+    let add = async |source: &str, positions, records| {
+        store.add_usage(source.into(), positions, records).await.unwrap()
+    };
+    let batch =
+        vec![used(hour, "a", "f", 5), used(hour, "b", "", 1), used(hour - 3600, "a", "g", 1)];
+    let repeats = join_all((0..4).map(|_| add("one", [0, 10], batch.clone()))).await;
+    assert_eq!(repeats, [10; 4]);
+    assert_eq!(add("one", [9, 20], batch.clone()).await, 10);
+    assert_eq!(add("two", [7, 8], vec![used(hour, "a", "f", 2)]).await, 8);
+    store.discard(&tenant("a")).await.unwrap();
+
+    let list = async |uid: &str, first, end, count| {
+        store.usage(uid.into(), first, end, count).await.unwrap()
+    };
+    let sum = UsageRecord { amounts: [7, 7, 7, 7, 7, 7, 5], ..batch[0].clone() };
+    let all = [batch[2].clone(), sum, batch[1].clone()];
+    assert_eq!(list("", UsageKey::default(), i64::MAX, 9).await, all);
+    assert_eq!(list("", all[1].key.clone(), i64::MAX, 1).await, all[1..2]);
+    assert_eq!(list("", UsageKey::default(), hour, 9).await, all[..1]);
+    assert_eq!(list("uid-of-b", all[0].key.clone(), i64::MAX, 1).await, all[2..]);
+    store.pass(24 * HOUR);
+    assert_eq!(store.sweep_usage(24 * HOUR).await, Ok(false));
+    assert_eq!(list("", UsageKey::default(), i64::MAX, 9).await, all[1..]);
 }

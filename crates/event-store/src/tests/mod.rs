@@ -58,6 +58,12 @@ fn call(payload: &str) -> NewCall {
     NewCall { function: "f".to_owned(), payload, ..NewCall::default() }
 }
 
+fn used(hour: i64, tenant: &str, function: &str, amount: u64) -> UsageRecord {
+    let key =
+        UsageKey { hour, tenant_uid: format!("uid-of-{tenant}"), function: function.to_owned() };
+    UsageRecord { key, tenant_name: tenant.to_owned(), amounts: [amount; 7] }
+}
+
 fn ending(state: State, reason: &str) -> Ending {
     Ending {
         function: "f".to_owned(),

@@ -70,3 +70,22 @@ async fn a_store_of_a_later_release_is_left_alone() {
     let error = Fixture::on(Sqlite::new(folder.path())).census().await.unwrap_err();
     assert!(error.to_string().contains("format 999 is from a later release"), "{error}");
 }
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn a_store_of_format_1_keeps_its_calls_and_gains_usage_records() {
+    let folder = TempDir::new().unwrap();
+    let old = rusqlite::Connection::open(Sqlite::new(folder.path()).file()).unwrap();
+    old.execute_batch(include_str!("../../migrations/1.sql")).unwrap();
+    old.execute_batch(
+        "CREATE TABLE meta (name TEXT PRIMARY KEY, value TEXT NOT NULL);
+        INSERT INTO meta VALUES ('id', 'x'), ('version', '1');
+        INSERT INTO tenants (uid, name, sequence, pending, queued_bytes) VALUES ('uid-of-a', 'a', 1, 1, 3);
+        INSERT INTO calls (tenant, id, sequence, queue, function, state, created, since, due, depth, size, payload)
+            VALUES ('uid-of-a', 'i', 1, 'f', 'f', 0, 0, 0, 0, 0, 3, CAST('old' AS BLOB))",
+    )
+    .unwrap();
+    drop(old);
+    let store = Fixture::on(Sqlite::new(folder.path()));
+    assert_eq!(store.succeed("f").await, ["old"]);
+    assert_eq!(store.add_usage("s".into(), [0, 1], vec![used(0, "a", "f", 1)]).await, Ok(1));
+}

@@ -1,4 +1,4 @@
-//! Decides which call may run, and on which pod. No I/O, no lock and no clock.
+//! Decides which call may run, and on which pod. No I/O and no clock.
 
 pub mod endpoints;
 mod function;

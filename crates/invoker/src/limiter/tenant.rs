@@ -1,11 +1,15 @@
 //! One tenant's calls in one router, counted against the tenant's limits.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicU32, Ordering::SeqCst},
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicU32, Ordering::SeqCst},
+    },
+    time::Instant,
 };
 
-use model::Limit;
+use model::{Limit, Rate, TokenBucket};
+use parking_lot::Mutex;
 
 use crate::Failure;
 
@@ -14,6 +18,7 @@ use crate::Failure;
 pub struct TenantLimits {
     pub calls_in_flight: Option<u32>,
     pub queued_calls: Option<u32>,
+    pub calls_per_second: Option<Rate>,
     pub suspended: bool,
 }
 
@@ -21,6 +26,7 @@ pub struct TenantLimits {
 pub struct TenantLimiter {
     in_flight: Arc<AtomicU32>,
     queued: Arc<AtomicU32>,
+    rate: Mutex<Option<TokenBucket>>,
 }
 
 /// Counts as one call until it is dropped.
@@ -33,13 +39,18 @@ impl Drop for Permit {
 }
 
 impl TenantLimiter {
-    /// Admits a call, unless the tenant is suspended or at its `callsInFlight` limit.
-    pub fn admit(&self, limits: TenantLimits) -> Result<Permit, Failure> {
+    /// Admits a call, unless the tenant is suspended, or at `callsInFlight` or `callsPerSecond`.
+    pub fn admit(&self, limits: TenantLimits, now: Instant) -> Result<Permit, Failure> {
         if limits.suspended {
             return Err(Failure::Suspended);
         }
-        acquire(&self.in_flight, limits.calls_in_flight)
-            .ok_or(Failure::OverLimit(Limit::CallsInFlight))
+        let permit = acquire(&self.in_flight, limits.calls_in_flight)
+            .ok_or(Failure::OverLimit(Limit::CallsInFlight))?;
+        if let Some(rate) = limits.calls_per_second {
+            let taken = self.rate.lock().get_or_insert(TokenBucket::full(now)).take(rate, now);
+            taken.or(Err(Failure::OverLimit(Limit::CallsPerSecond)))?;
+        }
+        Ok(permit)
     }
 
     /// Lets a call wait for a pod, unless the tenant is at its `queuedCalls` limit.
@@ -64,6 +75,19 @@ fn acquire(count: &Arc<AtomicU32>, limit: Option<u32>) -> Option<Permit> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_tenant_gets_a_second_of_calls_at_once_and_then_its_rate() {
+        let calls_per_second = Rate::per_second(4.0).map(|rate| rate.with_burst(None));
+        let limits = TenantLimits { calls_per_second, ..TenantLimits::default() };
+        let (limiter, start) = (TenantLimiter::default(), Instant::now());
+        let admitted = |millis| {
+            let now = start + std::time::Duration::from_millis(millis);
+            (0..9).filter(|_| limiter.admit(limits, now).is_ok()).count()
+        };
+        assert_eq!([0, 249, 500, 9000].map(admitted), [4, 0, 2, 4]);
+        assert_eq!(limiter.calls_in_flight(), 0);
+    }
 
     #[test]
     fn racing_threads_never_get_more_permits_than_the_limit() {

@@ -1,6 +1,7 @@
 //! The limiters of all functions and tenants in one process, each behind its own lock.
 
 mod call_metrics;
+mod meter;
 mod metrics;
 mod queue;
 mod slot;
@@ -26,6 +27,7 @@ use crate::{
     limiter::{REPORT_INTERVAL, TenantLimits, endpoints},
 };
 pub use call_metrics::CallLabels;
+pub use meter::CallUsage;
 pub use queue::FunctionQueue;
 pub use slot::{PROBE_TIMEOUT, Slot};
 
@@ -39,6 +41,8 @@ pub trait ControlPlane: Send + Sync + 'static {
     /// All of the tenant's function pods.
     fn pods(&self, tenant: &str) -> Vec<Arc<FunctionPod>>;
 
+    fn record_usage(&self, function: &FunctionKey, usage: CallUsage);
+
     /// The executor should be sent the function's [`Invoker::report`].
     fn report_changed(&self, function: &FunctionKey);
 }
@@ -50,6 +54,8 @@ pub struct Invoker {
     queues: DashMap<FunctionKey, Weak<FunctionQueue>>,
     /// The queues that have asked for a tick.
     ticking: Mutex<Vec<Arc<FunctionQueue>>>,
+    /// The queues that have usage to record.
+    metered: Mutex<Vec<Arc<FunctionQueue>>>,
     /// The versions of assignments for unregistered functions, which must still be acknowledged.
     declined: DashMap<FunctionKey, Version>,
     /// False once the executor has been unreachable for `FALL_BACK_AFTER`.
@@ -66,6 +72,7 @@ impl Invoker {
             tenants: DashMap::new(),
             queues: DashMap::new(),
             ticking: Mutex::default(),
+            metered: Mutex::default(),
             declined: DashMap::new(),
             has_executor: AtomicBool::new(true),
             failures: metrics.add("fission_invocation_failures", help, Family::default()),
@@ -114,7 +121,19 @@ impl Invoker {
             ticks.tick().await;
             let due = std::mem::take(&mut *self.ticking.lock());
             due.iter().for_each(FunctionQueue::tick);
+            self.record_usage();
         }
+    }
+
+    /// Hands the control plane what calls have used since the last time.
+    pub fn record_usage(&self) {
+        let mut metered = std::mem::take(&mut *self.metered.lock());
+        metered.retain(|queue| {
+            let (usage, stays_awake) = queue.take_usage();
+            self.control_plane.record_usage(&queue.key, usage);
+            stays_awake
+        });
+        self.metered.lock().append(&mut metered);
     }
 
     pub(crate) fn count_failure(&self, failure: Failure) {

@@ -12,7 +12,7 @@ use slots::{Assignment, Report};
 use telemetry::Span;
 use tokio::{sync::oneshot, time::timeout_at};
 
-use super::{Invoker, Slot, tenant::Tenant};
+use super::{CallUsage, Invoker, Slot, meter::Meter, tenant::Tenant};
 use crate::{
     Failure,
     limiter::{Endpoint, FunctionLimiter, FunctionLimits, endpoints},
@@ -38,6 +38,7 @@ pub(super) struct State {
     /// The trace context of a queued call, to which the executor adds the spans of the cold start.
     trace: Option<String>,
     retried_at: Option<Instant>,
+    pub meter: Meter,
 }
 
 /// A call's place in the queue, given up on drop.
@@ -101,6 +102,16 @@ impl FunctionQueue {
                 drop(queue.acquire(now, Some(now + RETRY_INTERVAL), &Span::default()).await);
             });
         }
+    }
+
+    pub fn count_call(self: &Arc<Self>, is_error: bool, now: Instant) {
+        if self.state.lock().meter.count_call(is_error, now) {
+            self.invoker.metered.lock().push(self.clone());
+        }
+    }
+
+    pub(super) fn take_usage(&self) -> (CallUsage, bool) {
+        self.state.lock().meter.take(Instant::now())
     }
 
     pub fn has_pods(&self) -> bool {
@@ -203,6 +214,9 @@ impl FunctionQueue {
             false => Arc::new(Upstream::new(address)),
         };
         let upstream = state.upstreams.entry(pod.clone()).or_insert_with(new).clone();
+        if state.meter.start_run(now) {
+            self.invoker.metered.lock().push(self.clone());
+        }
         Slot::new(self.clone(), pod, upstream, now)
     }
 }

@@ -85,6 +85,7 @@ async fn probe_until_answered(queue: Arc<FunctionQueue>, pod: PodId, upstream: U
 impl Drop for Slot {
     fn drop(&mut self) {
         self.queue.update(|state, now| {
+            state.meter.end_run(now);
             state.limiter.release(&self.pod, self.acquired, self.overdue_since.get().copied(), now);
             if !state.limiter.slots().holds(&self.pod) {
                 state.upstreams.remove(&self.pod);

@@ -5,7 +5,7 @@ use std::{
         Arc,
         atomic::{AtomicU8, Ordering::SeqCst},
     },
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use model::Limit;
@@ -29,8 +29,8 @@ pub struct Tenant {
     pub name: Arc<str>,
     pub calls: CallMetrics,
     limiter: TenantLimiter,
-    /// `NOT_REACHED`, `COOLING_DOWN` or `REJECTING`, for `callsInFlight` and for `queuedCalls`.
-    reached: [AtomicU8; 2],
+    /// `NOT_REACHED`, `COOLING_DOWN` or `REJECTING`, for each of the three limits on calls.
+    reached: [AtomicU8; 3],
     invoker: Arc<Invoker>,
 }
 
@@ -40,8 +40,8 @@ impl Tenant {
         Self { name, calls, limiter, reached, invoker }
     }
 
-    pub fn admit(self: &Arc<Self>) -> Result<Permit, Failure> {
-        self.limiter.admit(self.limits()).inspect_err(|failure| self.report(*failure))
+    pub fn admit(self: &Arc<Self>, now: Instant) -> Result<Permit, Failure> {
+        self.limiter.admit(self.limits(), now).inspect_err(|failure| self.report(*failure))
     }
 
     pub(super) fn enqueue(self: &Arc<Self>) -> Result<Permit, Failure> {
@@ -64,7 +64,11 @@ impl Tenant {
     }
 
     fn state_of(&self, limit: Limit) -> &AtomicU8 {
-        &self.reached[usize::from(limit == Limit::QueuedCalls)]
+        &self.reached[match limit {
+            Limit::QueuedCalls => 1,
+            Limit::CallsPerSecond => 2,
+            _ => 0,
+        }]
     }
 
     /// Reports a reached limit. Only the first rejection in a series touches state that tenants

@@ -23,7 +23,7 @@ pub fn after(call: &mut Invocation<'_>, outcome: &Outcome) -> bool {
         Outcome::Rejected(_)
         | Outcome::NotSent(Failure::ExecutorUnavailable)
         | Outcome::MaybeRan(Failure::ClientDisconnect) => {}
-        _ => split.count(call.function, !outcome.status().is_ok_and(|it| it.as_u16() < 400)),
+        _ => split.count(call.function, outcome.is_error()),
     }
     let is_gone = matches!(outcome, Outcome::Rejected(Failure::NotFound));
     (is_gone || matches!(outcome, Outcome::NotSent(Failure::SpecializationFailed)))

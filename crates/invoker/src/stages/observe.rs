@@ -1,10 +1,10 @@
-//! Records each call in the metrics, the log and its trace.
+//! Records each call in the metrics, the usage records, the log and its trace.
 
 use http::{Method, StatusCode};
 use telemetry::Span;
 use tokio::time::Instant;
 
-use crate::{Failure, Function, Invocation, RequestId, Source, registry::CallLabels};
+use crate::{Failure, Function, Invocation, Outcome, RequestId, Source, registry::CallLabels};
 
 /// The manual names this target, so that operators can turn on a line for each call.
 const LOG_TARGET: &str = "router::observed";
@@ -17,7 +17,9 @@ pub struct CallRecord<'a> {
     pub began: Instant,
     pub span: Span,
     /// Starts as `ClientDisconnect`, which is recorded if the caller hangs up before the response.
-    pub outcome: Result<StatusCode, Failure>,
+    outcome: Result<StatusCode, Failure>,
+    /// Whether the usage records count it as an error. `None` if they leave it out.
+    is_error: Option<bool>,
     callee: &'a Function,
     route: &'a str,
     method: &'static str,
@@ -34,11 +36,17 @@ impl<'a> CallRecord<'a> {
             began: Instant::now(),
             span: Span::of_call(call.request.headers()),
             outcome: Err(Failure::ClientDisconnect),
+            is_error: Some(true),
             method: name_of(call.request.method()),
             callee: call.function,
             route: if let Source::Route { template, .. } = call.source { template } else { "" },
             request_id: call.request_id,
         }
+    }
+
+    pub fn end(&mut self, outcome: &Outcome) {
+        self.outcome = outcome.status();
+        self.is_error = (!matches!(outcome, Outcome::Rejected(_))).then(|| outcome.is_error());
     }
 
     fn describe_span(&self, status: u16, reason: Option<&'static str>) {
@@ -62,6 +70,9 @@ impl Drop for CallRecord<'_> {
         let status = outcome.unwrap_or_else(Failure::status).as_u16();
         let (took, calls) = (self.began.elapsed(), &callee.queue.tenant.calls);
         calls.record(CallLabels { function, path: route, method, status }, took);
+        if let Some(is_error) = self.is_error {
+            callee.queue.count_call(is_error, self.began.into_std() + took);
+        }
 
         let reason = outcome.err().and_then(Failure::reason);
         if self.span.is_recorded() {

@@ -29,7 +29,7 @@ pub fn request(call: &mut Invocation<'_>) {
         Source::Stored => return complete_stored(call),
     };
     let peer = match call.principal {
-        Principal::Client(address) => address,
+        Principal::Client(address) | Principal::Verified(address, _) => address,
         // Functions expect every call to have an `X-Forwarded-For`.
         Principal::Platform => Ipv4Addr::LOCALHOST.into(),
     };
@@ -42,6 +42,9 @@ pub fn request(call: &mut Invocation<'_>) {
     };
     let (mut head, body) = std::mem::take(&mut call.request).into_parts();
     rewrite_request(&mut head, rewrite);
+    if let Principal::Verified(_, identity) = call.principal {
+        identity.insert_into(&mut head.headers);
+    }
     call.request = Request::from_parts(head, body);
 }
 

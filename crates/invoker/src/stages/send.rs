@@ -3,9 +3,10 @@
 use std::{pin::pin, sync::Arc};
 
 use axum::body::Body;
-use http::Response;
+use http::{Response, header::UPGRADE};
 use http_body::Body as _;
 use http_body_util::BodyExt;
+use model::Protocol;
 use tokio::time::{Instant, timeout_at};
 
 use super::observe::CallRecord;
@@ -13,7 +14,7 @@ use crate::{
     CallTimeout, Failure, Invocation, Outcome,
     limiter::Permit,
     registry::Slot,
-    upstream::{ConnectError, Guard, SendError, TimeLimit},
+    upstream::{ConnectError, Deadlines, Guard, SendError, TimeLimit},
 };
 
 pub enum Attempt {
@@ -51,11 +52,18 @@ pub async fn to_pod(
     };
     span.pass_on(call.request.headers_mut());
     let guard = InFlight { slot: slot.clone(), _permit: permit.clone() };
-    let sending = pin!(slot.upstream.send(std::mem::take(&mut call.request), limit, guard));
-    let result = match call.deadline {
-        None => sending.await,
-        Some(at) => {
-            timeout_at(at, sending).await.or(Err(Outcome::MaybeRan(Failure::FunctionTimeout)))?
+    let request = std::mem::take(&mut call.request);
+    // A WebSocket begins in HTTP/1, whatever else the function speaks.
+    let result = if call.function.config.protocol == Protocol::H2c
+        && !request.headers().contains_key(UPGRADE)
+    {
+        let deadlines = Deadlines { function: limit, caller: call.deadline };
+        Box::pin(slot.upstream.send_http2(request, deadlines, guard)).await
+    } else {
+        let sending = pin!(slot.upstream.send(request, limit, guard));
+        match call.deadline {
+            None => sending.await,
+            Some(at) => timeout_at(at, sending).await.unwrap_or(Err(SendError::Deadline)),
         }
     };
     let error = match result {
@@ -67,7 +75,9 @@ pub async fn to_pod(
         Err(error) => error,
     };
     let failure = match error.failure() {
-        Failure::FunctionTimeout => limit.failure(),
+        Failure::FunctionTimeout if call.deadline.is_none_or(|at| Instant::now() < at) => {
+            limit.failure()
+        }
         other => other,
     };
     let key = &call.function.config.key;

@@ -12,7 +12,7 @@ use telemetry::Metrics;
 use tokio::sync::watch;
 
 use crate::{
-    CallTimeout, ControlPlane, Function, FunctionConfig, Invoker,
+    CallTimeout, CallUsage, ControlPlane, Function, FunctionConfig, Invoker,
     limiter::{FunctionLimits, TenantLimits},
 };
 pub use sockets::*;
@@ -22,6 +22,7 @@ pub struct FakeControlPlane {
     pub limits: Mutex<TenantLimits>,
     pub pods: Mutex<Vec<Arc<FunctionPod>>>,
     pub reached: watch::Sender<Option<Limit>>,
+    pub usage: Mutex<Vec<CallUsage>>,
     reports: watch::Sender<()>,
 }
 
@@ -38,6 +39,10 @@ impl ControlPlane for FakeControlPlane {
         self.pods.lock().clone()
     }
 
+    fn record_usage(&self, _: &FunctionKey, usage: CallUsage) {
+        self.usage.lock().push(usage);
+    }
+
     fn report_changed(&self, _: &FunctionKey) {
         self.reports.send_replace(());
     }
@@ -52,6 +57,7 @@ pub fn config(name: &str, uid: &str, timeout: Duration) -> FunctionConfig {
         resource_version: "1".into(),
         limits: FunctionLimits { requests_per_pod: 1, start: 10 * MAX_WAIT, queue: timeout },
         timeout: CallTimeout::Total(timeout),
+        protocol: model::Protocol::Http1,
     }
 }
 

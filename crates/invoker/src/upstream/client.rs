@@ -16,6 +16,7 @@ use tokio_util::sync::CancellationToken;
 use super::TimeLimit;
 use super::connection::{ExchangeError, UpstreamConnection};
 use super::exchange::{Exchange, Guard};
+use super::http2;
 use super::pool::ConnectionPool;
 use super::relay::Call;
 use super::tunnel::Tunnel;
@@ -29,6 +30,7 @@ pub struct Upstream {
     address: SocketAddr,
     host: HeaderValue,
     pool: Arc<ConnectionPool>,
+    pub(super) http2: http2::Connections,
     /// Set only for a pod with slots. Cancelling it ends the calls whose callers have gone.
     gone: Option<CancellationToken>,
 }
@@ -96,12 +98,12 @@ impl SendError {
                 ConnectError::Deadline => Failure::FunctionTimeout,
             },
             Self::Broken(_) | Self::UnaskedUpgrade => Failure::FunctionError,
-            Self::CallerLeft(_) => Failure::ClientDisconnect,
+            Self::CallerLeft(error) => Failure::of_body(error).unwrap_or(Failure::ClientDisconnect),
             Self::Deadline => Failure::FunctionTimeout,
         }
     }
 
-    fn not_sent(request: Request<Body>, cause: ConnectError) -> Self {
+    pub(super) fn not_sent(request: Request<Body>, cause: ConnectError) -> Self {
         Self::NotSent { request: Box::new(request), cause }
     }
 }
@@ -112,6 +114,7 @@ impl Upstream {
             address,
             host: header_value(address.to_string().into()),
             pool: Arc::default(),
+            http2: http2::Connections::default(),
             gone: None,
         }
     }
@@ -210,9 +213,15 @@ impl Upstream {
     }
 
     async fn dial(&self, deadline: Instant) -> Result<Box<UpstreamConnection>, ConnectError> {
+        self.connect(deadline).await.map(UpstreamConnection::new)
+    }
+
+    pub(super) async fn connect(&self, deadline: Instant) -> Result<TcpStream, ConnectError> {
         let limit = deadline.min(Instant::now() + CONNECT_TIMEOUT);
-        match timeout_at(limit, UpstreamConnection::dial(self.address)).await {
-            Ok(Ok(connection)) => Ok(connection),
+        match timeout_at(limit, TcpStream::connect(self.address)).await {
+            Ok(Ok(stream)) => {
+                stream.set_nodelay(true).map(|()| stream).map_err(ConnectError::Other)
+            }
             Ok(Err(error)) if error.kind() == io::ErrorKind::ConnectionRefused => {
                 Err(ConnectError::Refused)
             }

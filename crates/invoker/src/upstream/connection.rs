@@ -5,7 +5,6 @@
 
 use std::future::poll_fn;
 use std::io;
-use std::net::SocketAddr;
 use std::pin::{Pin, pin};
 use std::task::{Context, Poll, ready};
 
@@ -34,6 +33,8 @@ pub enum ExchangeError {
     Malformed(#[from] Malformed),
     #[error(transparent)]
     RequestBody(axum::Error),
+    #[error(transparent)]
+    Http2(hyper::Error),
 }
 
 pub(super) struct UpstreamConnection {
@@ -52,10 +53,8 @@ pub(super) struct UpstreamConnection {
 }
 
 impl UpstreamConnection {
-    pub async fn dial(address: SocketAddr) -> io::Result<Box<Self>> {
-        let stream = TcpStream::connect(address).await?;
-        stream.set_nodelay(true)?;
-        Ok(Box::new(Self {
+    pub fn new(stream: TcpStream) -> Box<Self> {
+        Box::new(Self {
             stream,
             upload: Upload::default(),
             input: BytesMut::new(),
@@ -65,7 +64,7 @@ impl UpstreamConnection {
             keeps_alive: false,
             owes_ack: false,
             timer: Box::pin(sleep_until(Instant::now())),
-        }))
+        })
     }
 
     /// The request is written while its response is read.

@@ -5,6 +5,7 @@ mod client;
 mod connection;
 mod exchange;
 mod http1;
+mod http2;
 mod pool;
 mod relay;
 #[cfg(test)]
@@ -15,4 +16,5 @@ mod upload;
 
 pub use client::{CONNECT_TIMEOUT, ConnectError, ProbeResult, SendError, Upstream};
 pub use exchange::Guard;
+pub use http2::Deadlines;
 pub use time_limit::TimeLimit;

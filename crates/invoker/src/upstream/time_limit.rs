@@ -12,7 +12,7 @@ const NO_LIMIT: Duration = Duration::from_secs(365 * 24 * 3600);
 pub struct TimeLimit {
     pub(super) deadline: Instant,
     /// The idle timeout, which only a streaming function has.
-    idle: Option<Duration>,
+    pub(super) idle: Option<Duration>,
 }
 
 impl From<Instant> for TimeLimit {

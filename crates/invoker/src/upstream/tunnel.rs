@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 use tokio::io::{AsyncReadExt, copy, split};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, sleep_until};
+use tokio_util::sync::CancellationToken;
 
 use super::TimeLimit;
 use super::connection::UpstreamConnection;
@@ -35,6 +36,8 @@ pub struct Tunnel {
     unread: Bytes,
     deadline: Instant,
     _guard: Box<dyn Send>,
+    /// Cancelling it closes the WebSocket.
+    closed: CancellationToken,
 }
 
 /// Wraps a tunnel, since a response's extensions must be `Clone` and `Sync`.
@@ -49,9 +52,22 @@ impl Tunnel {
         guard: impl Send + 'static,
     ) -> Response<Body> {
         let ((pod, unread), deadline) = (connection.into_socket(), limit.for_websocket());
-        let tunnel = Self { pod, unread, deadline, _guard: Box::new(guard) };
+        let tunnel = Self {
+            pod,
+            unread,
+            deadline,
+            _guard: Box::new(guard),
+            closed: CancellationToken::new(),
+        };
         response.extensions_mut().insert(Attached::new(Mutex::new(Some(tunnel))));
         response.map(|()| Body::empty())
+    }
+
+    /// Has the response's WebSocket, if it has one, close once `token` is cancelled.
+    pub fn close_on(response: &Response<Body>, token: &CancellationToken) {
+        if let Some(attached) = response.extensions().get::<Attached>() {
+            attached.lock().iter_mut().for_each(|tunnel| tunnel.closed = token.clone());
+        }
     }
 
     pub fn detach(response: &mut Response<Body>) -> Option<Self> {
@@ -68,6 +84,7 @@ impl Tunnel {
             _ = copy(&mut from_caller, &mut to_pod) => {}
             _ = copy(&mut from_pod, &mut to_caller) => {}
             () = sleep_until(self.deadline) => {}
+            () = self.closed.cancelled() => {}
         }
     }
 }

@@ -1,4 +1,5 @@
 mod model;
+mod protected;
 mod rules;
 
 use proptest::test_runner::{Config, RngSeed};
@@ -16,6 +17,7 @@ fn route(name: &str, created: i64, host: &str, path: RulePath) -> Route<String> 
         name: name.to_owned(),
         created: Timestamp::from_second(created).unwrap(),
         rule: Arc::new(Rule::new(host, path, [Method::GET]).unwrap()),
+        is_protected: false,
         target: Arc::new(name.to_owned()),
     }
 }

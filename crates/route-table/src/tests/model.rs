@@ -201,6 +201,8 @@ fn to_route(id: &(&'static str, String), trigger: &Trigger) -> Route<String> {
         name: id.1.clone(),
         created: Timestamp::from_second(trigger.created).unwrap(),
         rule: Arc::new(Rule::new(trigger.host, path, trigger.methods.clone()).unwrap()),
+        // This must change no winner.
+        is_protected: trigger.created % 2 == 0,
         target: Arc::new(format!("{:?}", (id, trigger))),
     }
 }

@@ -89,8 +89,13 @@ impl Login {
     }
 
     pub fn admits(&self, headers: &HeaderMap, now: Timestamp) -> bool {
+        self.current_claims(headers, now).is_some()
+    }
+
+    /// The claims of a token that is signed with the login's key, and valid now.
+    pub fn current_claims(&self, headers: &HeaderMap, now: Timestamp) -> Option<Value> {
         let now = now.as_second() as f64;
-        self.claims(headers).is_some_and(|claims| {
+        self.claims(headers).filter(|claims| {
             claims["exp"].as_f64().is_some_and(|expiry| now < expiry)
                 && claims["nbf"].as_f64().is_none_or(|start| start <= now + CLOCK_SKEW_SECONDS)
         })

@@ -101,7 +101,7 @@ fn new_function<'a>(routes: &'a TenantRoutes, name: &str) -> NewFunction<'a> {
     let is_at_fault = function.config.has_fallback || function.cannot_load();
     match function.config.load_fault.as_deref().filter(|_| is_at_fault) {
         None => NewFunction::Available,
-        Some(reasons::BUILD_PENDING | reasons::BUILD_RUNNING) => NewFunction::Building,
+        Some(reasons::PACKAGE_NOT_READY) => NewFunction::Building,
         Some(cause) => NewFunction::CannotLoad(cause),
     }
 }

@@ -69,8 +69,8 @@ impl Events {
         ] {
             head.headers.remove(name);
         }
-        let (body, _memory) = self.read(&tenant, body).await?;
-        let mut request = HttpRequest::pack(&head, body);
+        let body = self.read(&tenant, body).await?;
+        let mut request = HttpRequest::pack(&head, body.clone());
         request.set_header(PART, &part);
         // A list of dead letters has no headers.
         let reason = if part.is_empty() { reason } else { format!("{reason}, part {part}") };

@@ -9,7 +9,6 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use bytes::Bytes;
-use fair_queue::{Bounds, Permit};
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use invoker::{Failure, Invocation};
 use model::events::{
@@ -19,11 +18,7 @@ use rpc::v1::{EnqueueRequest, HttpRequest, PublishRequest, TenantId};
 use serde_json::json;
 
 use super::{Events, Refusal};
-use crate::body;
 
-/// A request holds one permit for its head and first bytes, and one more for each further 64 KiB.
-pub const BUFFERS: Bounds = Bounds { total: 2048, per_tenant: 512, reserved: 512 };
-const BYTES_PER_PERMIT: usize = 64 << 10;
 const MAX_DELAY: Duration = Duration::from_hours(7 * 24);
 const MAX_DEDUP_KEY_BYTES: usize = 256;
 const MODE: HeaderName = HeaderName::from_static(INVOKE_MODE);
@@ -102,12 +97,12 @@ impl Events {
         let function = call.name_to_store();
         let function_uid = call.function.config.function_uid().to_owned();
         let (head, body) = invoker::request_to_store(call).into_parts();
-        let (body, _memory) = self.read(&tenant, body).await?;
+        let body = self.read(&tenant, body).await?;
         let request = EnqueueRequest {
             tenant: Some(tenant.clone()),
             function,
             function_uid,
-            request: Some(HttpRequest::pack(&head, body)),
+            request: Some(HttpRequest::pack(&head, body.clone())),
             dedup_key,
             delay_millis: delay.as_millis() as u64,
             depth,
@@ -134,8 +129,8 @@ impl Events {
         }
         head.headers.remove(http::header::HOST);
         head.uri = http::Uri::default();
-        let (body, _memory) = self.read(&tenant, body).await?;
-        let event = Some(HttpRequest::pack(&head, body));
+        let body = self.read(&tenant, body).await?;
+        let event = Some(HttpRequest::pack(&head, body.clone()));
         let request = PublishRequest {
             tenant: Some(tenant.clone()),
             topic: topic.to_owned(),
@@ -148,25 +143,9 @@ impl Events {
         Ok((StatusCode::ACCEPTED, Json(body)).into_response())
     }
 
-    /// Reads a body. The permits stand for its memory, so keep them until it has been stored.
-    pub(super) async fn read(
-        &self,
-        tenant: &TenantId,
-        body: Body,
-    ) -> Result<(Bytes, Vec<Permit>), Refusal> {
-        let (mut permits, mut total) = (Vec::new(), 0);
-        let mut reserve = |bytes| {
-            total += bytes;
-            while permits.len() <= total / BYTES_PER_PERMIT {
-                permits.push(self.buffers.try_acquire(&tenant.name).ok_or(Failure::Overloaded)?);
-            }
-            Ok(())
-        };
-        let reading = async {
-            reserve(0)?;
-            body::read(body, MAX_BODY_BYTES, reserve).await
-        };
-        let body = reading.await.map_err(|failure| {
+    /// Reads a body. Keep a reference to it until it has been stored, so that its memory is counted.
+    pub(super) async fn read(&self, tenant: &TenantId, body: Body) -> Result<Bytes, Refusal> {
+        self.buffers.read(&tenant.name, body, MAX_BODY_BYTES).await.map_err(|failure| {
             let message = match failure {
                 Failure::BodyTooLarge => {
                     "the body of an asynchronous call or an event may have 1 MiB"
@@ -175,8 +154,7 @@ impl Events {
                 _ => "the body did not arrive whole and in time",
             };
             Refusal::new(failure, message)
-        })?;
-        Ok((body.into(), permits))
+        })
     }
 }
 

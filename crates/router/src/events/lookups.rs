@@ -129,7 +129,7 @@ impl Events {
         body: Body,
     ) -> Result<DeadLetterSelection, Refusal> {
         let usage = r#"the body must be {"ids": [...]} or {"all": true}"#;
-        let Selection { ids, all } = serde_json::from_slice(&self.read(&tenant, body).await?.0)
+        let Selection { ids, all } = serde_json::from_slice(&self.read(&tenant, body).await?)
             .map_err(|error| Refusal::invalid(format_args!("{usage}: {error}")))?;
         if ids.is_empty() != all {
             return Err(Refusal::invalid(usage));

@@ -5,15 +5,16 @@ mod broker_messages;
 mod deliveries;
 mod intake;
 mod lookups;
+mod usage;
 
 use axum::response::Response;
-use fair_queue::FairQueue;
 use invoker::{Failure, RequestId};
 use model::Limit;
 use rpc::v1::{TenantId, events_client::EventsClient};
 use runtime::{Connection, PeerPool};
 use tonic::Code;
 
+use crate::body::Buffers;
 pub use broker_messages::call_with_message;
 pub use deliveries::Deliveries;
 pub use intake::is_async;
@@ -63,12 +64,12 @@ impl From<tonic::Status> for Refusal {
 pub struct Events {
     /// `None` if the install has no `eventing`.
     pool: Option<PeerPool>,
-    buffers: FairQueue,
+    buffers: Buffers,
 }
 
 impl Events {
     pub fn new(pool: Option<PeerPool>) -> Self {
-        Self { pool, buffers: FairQueue::new(intake::BUFFERS) }
+        Self { pool, buffers: Buffers::default() }
     }
 
     fn pool(&self) -> Result<&PeerPool, Refusal> {

@@ -12,11 +12,12 @@ use runtime::Fault;
 
 use super::{
     canaries::{ActiveCanary, Subject},
-    resources::{self, Alias},
+    resources::{self, Alias, CachedFunction},
+    tools::ToolFunction,
 };
 
 pub struct FunctionCaches {
-    functions: Cache<FunctionConfig>,
+    functions: Cache<CachedFunction>,
     versions: Cache<FunctionConfig>,
     aliases: Cache<Alias>,
 }
@@ -27,12 +28,13 @@ pub struct FunctionLists {
     pub functions: Vec<Arc<FunctionConfig>>,
     pub versions: Vec<Arc<FunctionConfig>>,
     pub aliases: Vec<Arc<Alias>>,
+    pub tools: Vec<Arc<ToolFunction>>,
 }
 
 impl FunctionCaches {
     pub fn watch(watches: &Watches) -> Self {
         Self {
-            functions: watches.watch(None, resources::function_config),
+            functions: watches.watch(None, resources::function),
             versions: watches.watch_optional(resources::version_config),
             aliases: watches.watch_optional(Alias::of_alias),
         }
@@ -55,8 +57,10 @@ impl FunctionCaches {
     }
 
     pub fn list(&self, tenant: &str) -> FunctionLists {
+        let functions = self.functions.list(tenant);
         FunctionLists {
-            functions: self.functions.list(tenant),
+            tools: functions.iter().filter_map(|it| it.tool.clone()).collect(),
+            functions: functions.iter().map(|it| it.config.clone()).collect(),
             versions: self.versions.list(tenant),
             aliases: self.aliases.list(tenant),
         }
@@ -254,7 +258,7 @@ mod tests {
             let ready = json!({ "type": "Ready", "status": "False", "reason": "LoadFailed", "message": "no", "lastTransitionTime": "2026-01-01T00:00:00Z" });
             let status = if name == "g" { json!({ "conditions": [ready] }) } else { json!({}) };
             let object = json!({ "metadata": { "name": name, "uid": name }, "status": status });
-            Arc::new(resources::function_config(from_value(object).unwrap()))
+            resources::function(from_value(object).unwrap()).config
         };
         let version = |(name, owner)| {
             let spec = json!({ "functionName": "f", "functionUID": owner });
@@ -266,6 +270,7 @@ mod tests {
             functions: ["f", "g"].map(function).into(),
             versions: [("f-v1", "f"), ("f-v2", "f"), ("f-v3", "earlier")].map(version).into(),
             aliases: vec![Arc::new(Alias::of_alias(alias))],
+            tools: Default::default(),
         };
         Functions::default().next(&Harness::new(MAX_WAIT).invoker, lists, &[])
     }

@@ -2,25 +2,34 @@
 
 mod canaries;
 mod functions;
+mod policies;
+mod policy_status;
 mod resources;
+mod rivals;
+mod seniority;
 mod service;
 mod status;
+mod target;
 mod tenant;
+#[cfg(test)]
+mod tests;
+pub mod tools;
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     sync::Arc,
     time::{Duration, Instant},
 };
 
 use async_trait::async_trait;
 use dashmap::DashMap;
+use http::{HeaderMap, Method};
 use invoker::{Callee, Invoker};
 use ns_lifecycle::{
     Cache, NamespaceManager, NamespaceSubscriber, Scope, Subscription, Tenant, Watches,
 };
 use parking_lot::Mutex;
-use route_table::{Hosts, RegexBudget, Rule, Table};
+use route_table::{Hosts, Lookup, RegexBudget, Table};
 use rpc::v1::TenantId;
 use runtime::metrics::{gauge, label};
 use runtime::{
@@ -32,13 +41,18 @@ use tokio::{task::block_in_place, time::sleep};
 use self::{
     canaries::Canary,
     functions::{FunctionCaches, FunctionLists},
+    policies::StoredPolicy,
     resources::Trigger,
+    tenant::Parts,
+    tools::Tools,
 };
 pub use self::{
     canaries::{ActiveCanary, CanaryRules, Subject, step_id},
+    policies::ActivePolicy,
+    target::Target,
     tenant::TenantRoutes,
 };
-use crate::{control_plane::ControlPlane, cors::Cors};
+use crate::control_plane::ControlPlane;
 
 /// An update of more objects than this runs in `block_in_place`, because it would otherwise delay
 /// the calls on the same thread.
@@ -50,23 +64,6 @@ const THROTTLE_FACTOR: u32 = 9;
 /// within a second.
 const MAX_THROTTLE: Duration = Duration::from_millis(100);
 
-/// What a route calls, and how.
-pub struct Target {
-    pub callee: Callee,
-    pub rule: Arc<Rule>,
-    pub keep_prefix: bool,
-    pub is_async: bool,
-    pub cors: Option<Arc<Cors>>,
-}
-
-impl Target {
-    fn is_same(&self, other: &Self) -> bool {
-        (&self.rule, self.keep_prefix, &self.cors) == (&other.rule, other.keep_prefix, &other.cors)
-            && self.is_async == other.is_async
-            && self.callee.is_same(&other.callee)
-    }
-}
-
 type OnApplied = Box<dyn Fn(&str) + Send + Sync>;
 
 /// The install-wide host settings. Hosts that are assigned to a tenant come from its own settings.
@@ -75,11 +72,22 @@ pub struct HostSettings {
     pub shared_routes: bool,
 }
 
+/// One tenant's objects, as read from the caches.
+#[derive(Default)]
+struct Lists {
+    functions: FunctionLists,
+    canaries: Vec<Arc<Canary>>,
+    triggers: Vec<Arc<Trigger>>,
+    policies: Vec<Arc<StoredPolicy>>,
+}
+
 pub struct Routes {
-    pub table: Table<Target>,
+    table: Table<Target>,
     triggers: Cache<Trigger>,
     pub function_caches: FunctionCaches,
     canaries: Cache<Canary>,
+    policies: Cache<StoredPolicy>,
+    shared_by_policies: Arc<route_policy::Shared>,
     invoker: Arc<Invoker>,
     control_plane: Arc<ControlPlane>,
     tenant_configs: TenantConfigs,
@@ -87,6 +95,8 @@ pub struct Routes {
     /// Serializes work on the table. Tenants wait in order, without blocking a thread.
     table_lock: tokio::sync::Mutex<()>,
     tenants: DashMap<Arc<str>, Arc<TenantRoutes>>,
+    /// The tenants with a trigger whose status names another tenant's protected route.
+    shadowed: Mutex<HashSet<Arc<str>>>,
     /// By subscriber of the leader. Called with each tenant whose routes may have changed.
     on_applied: Mutex<HashMap<&'static str, OnApplied>>,
 }
@@ -97,12 +107,16 @@ impl Routes {
         invoker: Arc<Invoker>,
         control_plane: Arc<ControlPlane>,
         hosts: HostSettings,
+        shared_by_policies: Arc<route_policy::Shared>,
     ) -> Arc<Self> {
         Arc::new(Self {
             table: Table::default(),
             triggers: watches.watch(None, resources::trigger),
             function_caches: FunctionCaches::watch(watches),
             canaries: watches.watch_optional(canaries::canary),
+            policies: watches.watch_optional(policies::policy),
+            shared_by_policies,
+            shadowed: Mutex::default(),
             invoker,
             tenant_configs: control_plane.tenant_configs.clone(),
             control_plane,
@@ -123,6 +137,12 @@ impl Routes {
         metrics.gauge("fissile_tenants_over_regex_budget", help, move || {
             routes.tenants.iter().filter(|applied| applied.is_over_regex_budget()).count()
         });
+        let shared = self.shared_by_policies.clone();
+        let help = "Issuers of tokens whose keys could not be fetched at the last attempt.";
+        metrics.gauge("fissile_issuers_failing", help, move || shared.issuers.failing());
+        let shared = self.shared_by_policies.clone();
+        let help = "The memory of route policies' token buckets and verified tokens.";
+        metrics.gauge("fissile_policy_memory_bytes", help, move || shared.budget.shared_bytes());
         let triggers = self.triggers.clone();
         usage.add_limited(Limit::Routes, move |tenant| triggers.count(tenant));
     }
@@ -136,6 +156,7 @@ impl Routes {
         let subscription = manager.subscribe("routes", self.clone());
         subscription.depend_on(&self.triggers);
         subscription.depend_on(&self.canaries);
+        subscription.depend_on(&self.policies);
         self.function_caches.add_to(&subscription);
         let (this, manager, resync) = (self.clone(), manager.clone(), subscription.resyncer());
         let edits = self.tenant_configs.follow(move |before, after| {
@@ -154,7 +175,18 @@ impl Routes {
             }
         });
         self.table.set_hosts(self.hosts(&self.tenant_configs.snapshot()));
-        (subscription, edits)
+        let issuers = self.clone().follow_issuers();
+        (subscription, async { tokio::join!(edits, issuers).0 })
+    }
+
+    /// Requeues the status of the policies that an issuer's health affects.
+    async fn follow_issuers(self: Arc<Self>) {
+        let mut changes = self.shared_by_policies.issuers.changes();
+        while changes.changed().await.is_ok() {
+            let mut affected = self.all_applied();
+            affected.retain(|(_, applied)| !applied.policies.by_name.is_empty());
+            affected.iter().for_each(|(tenant, _)| self.requeue_status(tenant));
+        }
     }
 
     fn hosts(&self, snapshot: &TenantConfigSnapshot) -> Hosts {
@@ -193,6 +225,21 @@ impl Routes {
         result
     }
 
+    /// The route for a call. `host` and `path` are as the caller sent them.
+    pub fn lookup(
+        &self,
+        host: &str,
+        method: &Method,
+        path: &str,
+        headers: &HeaderMap,
+    ) -> Lookup<Target> {
+        rivals::lookup(&self.table, host, method, path, headers)
+    }
+
+    pub fn all_applied(&self) -> Vec<(Arc<str>, Arc<TenantRoutes>)> {
+        self.tenants.iter().map(|entry| (entry.key().clone(), entry.clone())).collect()
+    }
+
     /// A tenant's Function, whether or not a trigger leads to it.
     pub fn find(&self, namespace: &str, qualified_name: &str) -> Option<Callee> {
         self.tenants.get(namespace)?.functions.find(qualified_name)
@@ -214,24 +261,29 @@ impl Routes {
     fn apply(
         &self,
         Tenant { name: tenant, uid }: &Tenant,
-        functions: FunctionLists,
-        canaries: Vec<Arc<Canary>>,
-        triggers: Vec<Arc<Trigger>>,
+        Lists { mut functions, canaries, triggers, policies }: Lists,
         regexes: RegexBudget,
     ) {
         let before = self.applied(tenant);
         let canaries =
             ActiveCanary::next(&before.canaries, canaries, &triggers, &functions.aliases);
+        let tools = Tools::of(std::mem::take(&mut functions.tools));
         let functions = before.functions.next(&self.invoker, functions, &canaries);
+        let policies = before.policies.next(policies, &self.shared_by_policies);
+        let parts = Parts { functions, canaries, policies, tools, regexes };
         let tenant_configs = &self.tenant_configs;
-        let mut applied =
-            before.next(functions, canaries, triggers, regexes, tenant_configs.of(tenant).routes);
+        let mut applied = before.next(parts, triggers, tenant_configs.of(tenant).routes);
         applied.uid = uid.clone();
         let others = self.table.set_tenant(tenant, applied.routes());
         if applied.is_over_limit != before.is_over_limit {
             tenant_configs.set_limit_reached(tenant, Limit::Routes, applied.is_over_limit);
         }
         before.functions.close_removed(&applied.functions);
+        before.policies.revoke_removed(&applied.policies);
+        if before.has_protected_routes() {
+            let shadowed = std::mem::take(&mut *self.shadowed.lock());
+            shadowed.iter().for_each(|name| self.requeue_status(name));
+        }
         self.tenants.insert(tenant.clone(), Arc::new(applied));
         others
             .iter()
@@ -252,6 +304,7 @@ impl NamespaceSubscriber for Routes {
         tokio::try_join!(
             self.triggers.open(scope, tenant),
             self.canaries.open(scope, tenant),
+            self.policies.open(scope, tenant),
             self.function_caches.open(scope),
             self.control_plane.open(scope)
         )?;
@@ -268,8 +321,9 @@ impl NamespaceSubscriber for Routes {
             .max(functions.functions.len())
             .max(functions.versions.len())
             .max(functions.aliases.len());
-        self.with_table_lock(objects, || {
-            self.apply(scope.tenant(), functions, canaries, triggers, regexes.unwrap_or_default())
+        let lists = Lists { functions, canaries, triggers, policies: self.policies.list(tenant) };
+        self.with_table_lock(objects.max(lists.policies.len()), || {
+            self.apply(scope.tenant(), lists, regexes.unwrap_or_default())
         })
         .await;
         if has_regexes {
@@ -284,13 +338,7 @@ impl NamespaceSubscriber for Routes {
     }
 
     fn forget(&self, tenant: &Tenant) {
-        self.apply(
-            tenant,
-            FunctionLists::default(),
-            Vec::new(),
-            Vec::new(),
-            RegexBudget::default(),
-        );
+        self.apply(tenant, Lists::default(), RegexBudget::default());
         self.tenants.remove(&tenant.name);
     }
 }

@@ -3,8 +3,9 @@
 use std::{sync::Arc, time::Duration};
 
 use fission_api::{
-    AliasSpec, Function, FunctionSpec, FunctionVersion, HttpTrigger, InvocationMode, Status,
-    conditions::{READY, reasons},
+    AliasSpec, Function, FunctionSpec, FunctionVersion, HttpTrigger, Invalid, InvocationMode,
+    Status,
+    conditions::{PROTECTED, READY, reasons},
 };
 use invoker::{CallTimeout, FunctionConfig, VersionOf, limiter::FunctionLimits};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
@@ -12,6 +13,7 @@ use route_table::Rule;
 use runtime::{Fault, Stored};
 use slots::FunctionKey;
 
+use super::tools::{self, ToolFunction};
 use crate::{cors::Cors, ingress::IngressRequest};
 
 /// A call waits this much longer than the specialization timeout, so that the executor times out
@@ -40,26 +42,40 @@ pub struct TriggerRule {
     pub functions: Vec<(String, u32)>,
     pub cors: Option<Arc<Cors>>,
     pub ingress: Option<Box<IngressRequest>>,
+    /// The RoutePolicy that its annotation names.
+    pub policy: Option<Box<str>>,
+    /// A protected trigger that an edit has made invalid serves nothing, but keeps its path.
+    pub fault: Option<Box<Fault>>,
 }
 
 pub type Trigger = Stored<TriggerRule>;
 
 pub fn trigger(trigger: HttpTrigger) -> Trigger {
-    let mut stored = Stored::of(trigger, |spec, namespace, _| {
-        spec.validate(namespace)?;
+    let is_protected = trigger.status.condition(PROTECTED).is_some();
+    let mut stored = Stored::of(trigger, |spec, namespace, metadata| {
         let rule = Rule::uncompiled(&spec)
-            .map_err(|error| Fault::new(reasons::INVALID_ROUTE_TEMPLATE, error))?;
-
+            .map_err(|error| Fault::new(reasons::INVALID_ROUTE_TEMPLATE, error));
+        let (cors, fault) = match spec.validate(namespace).and_then(|()| Cors::of(&spec)) {
+            Ok(cors) => (cors, None),
+            Err(invalid) if is_protected && rule.is_ok() => (None, Some(invalid)),
+            Err(invalid) => return Err(invalid.into()),
+        };
         Ok(TriggerRule {
-            rule: Arc::new(rule),
+            rule: Arc::new(rule?),
             keep_prefix: spec.keep_prefix,
             is_async: spec.invocation_mode == InvocationMode::Async,
             functions: spec.function_ref.owned_targets(),
-            cors: Cors::of(&spec)?.map(Arc::new),
-            ingress: IngressRequest::of(&spec).map(Box::new),
+            cors: cors.map(Arc::new),
+            ingress: IngressRequest::of(&spec).filter(|_| fault.is_none()).map(Box::new),
+            policy: workload::named_policy(metadata).map(Box::from),
+            fault: fault.map(Invalid::into).map(Box::new),
         })
     });
-    if let Err(fault) = &mut stored.spec {
+    let fault = match &mut stored.spec {
+        Ok(rule) => rule.fault.as_deref_mut(),
+        Err(fault) => Some(fault),
+    };
+    if let Some(fault) = fault {
         fault.reason = reason_of_field(&fault.message).unwrap_or(fault.reason);
     }
     stored
@@ -77,9 +93,17 @@ fn reason_of_field(message: &str) -> Option<&'static str> {
 
 pub type Alias = Stored<AliasSpec>;
 
+#[derive(PartialEq)]
+pub struct CachedFunction {
+    pub config: Arc<FunctionConfig>,
+    pub tool: Option<Arc<ToolFunction>>,
+}
+
 /// A Function with an invalid spec still gets calls, since its old pods may be serving.
-pub fn function_config(function: Function) -> FunctionConfig {
-    config(&function.spec.unwrap_or_default(), function.metadata, &function.status)
+pub fn function(function: Function) -> CachedFunction {
+    let tool = tools::tool_function(&function).map(Arc::new);
+    let config = config(&function.spec.unwrap_or_default(), function.metadata, &function.status);
+    CachedFunction { config: Arc::new(config), tool }
 }
 
 pub fn version_config(version: FunctionVersion) -> FunctionConfig {
@@ -98,6 +122,7 @@ fn load_fault(status: &Status) -> Option<Box<str>> {
 fn config(spec: &FunctionSpec, metadata: ObjectMeta, status: &Status) -> FunctionConfig {
     let text = |field: Option<String>| field.unwrap_or_default().into();
     FunctionConfig {
+        protocol: workload::protocol(&metadata).unwrap_or_default(),
         key: FunctionKey {
             namespace: text(metadata.namespace),
             name: text(metadata.name),

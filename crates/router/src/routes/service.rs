@@ -1,5 +1,6 @@
 //! `fissile.v1.Routes`: which triggers match a call, and the counts of canaries.
 
+use invoker::Callee;
 use route_table::Matches;
 use rpc::v1::{
     CanaryCalls, CountCallsRequest, CountCallsResponse, ExplainRequest, Explanation, Match,
@@ -46,7 +47,12 @@ impl routes_server::Routes for Routes {
 
 fn describe(matches: Matches<Target>) -> Vec<Match> {
     let described = matches.into_iter().map(|(namespace, route)| {
-        let called = route.target.callee.functions().into_iter().filter(|(_, weight)| *weight > 0);
+        let called = route
+            .target
+            .callee
+            .iter()
+            .flat_map(Callee::functions)
+            .filter(|(_, weight)| *weight > 0);
         let functions = called.map(|(function, _)| function.config.qualified_name()).collect();
         Match {
             namespace: namespace.to_string(),
@@ -54,6 +60,8 @@ fn describe(matches: Matches<Target>) -> Vec<Match> {
             path: route.rule.path().to_owned(),
             methods: route.rule.methods().iter().map(ToString::to_string).collect(),
             functions,
+            policy: route.target.guard.iter().map(|guard| &*guard.policy_name).collect(),
+            is_protected: route.is_protected,
             trigger: route.name,
         }
     });

@@ -1,5 +1,5 @@
 //! The leader's subscriber `triggers`: the conditions of HTTPTriggers, and their Ingresses and
-//! HTTPRoutes.
+//! HTTPRoutes. It also writes those of `policy_status.rs`.
 
 use std::{
     sync::Arc,
@@ -9,23 +9,27 @@ use std::{
 use async_trait::async_trait;
 use fission_api::{
     HttpTriggerSpec,
-    conditions::{DEGRADED, DesiredCondition, READY, ROUTE_ADMITTED, reasons},
+    conditions::{DEGRADED, DesiredCondition, PROTECTED, READY, ROUTE_ADMITTED, reasons},
 };
+use http::HeaderMap;
 use kube::Client;
 use ns_lifecycle::{NamespaceManager, NamespaceSubscriber, Scope, Subscription};
-use route_table::Conflict;
+use route_table::{Conflict, Lookup};
 use runtime::Fault;
 
-use super::{Routes, resources::Trigger, tenant::Resolved};
+use super::{Routes, Target, policy_status, resources::Trigger, tenant::Resolved};
 use crate::ingress::{IngressController, host_fault};
 
 /// A tenant whose status writes take longer than this is requeued behind the other tenants.
 const MAX_RECONCILE_TIME: Duration = Duration::from_secs(2);
 
+const SHADOWED: &str = "a protected route in another namespace takes its calls";
+
 struct TriggerStatus {
     routes: Arc<Routes>,
     ingress: Arc<IngressController>,
     client: Client,
+    serves_tools: bool,
 }
 
 impl Routes {
@@ -34,11 +38,13 @@ impl Routes {
         manager: &NamespaceManager,
         ingress: &Arc<IngressController>,
         client: &Client,
+        serves_tools: bool,
     ) -> Subscription {
         let subscriber = TriggerStatus {
             routes: self.clone(),
             ingress: ingress.clone(),
             client: client.clone(),
+            serves_tools,
         };
         let subscription = manager.subscribe("triggers", Arc::new(subscriber));
         ingress.own(&subscription);
@@ -51,17 +57,43 @@ impl Routes {
         let (tenant, name) = (&trigger.namespace, &trigger.name);
         let spec = trigger.spec.as_ref().map_err(Fault::clone)?;
         self.table.refusal(tenant, &spec.rule).map(host_fault).map_or(Ok(()), Err)?;
-        target.as_ref().map_err(Fault::clone)?;
-        if let Some(conflict) = self.table.conflict(tenant, name) {
-            return Err(Fault::new(reasons::ROUTE_CONFLICT, describe(conflict)));
+        let target = target.as_ref().map_err(Fault::clone)?;
+        target.fault().map_or(Ok(()), |fault| Err(fault.clone()))?;
+        let own_hosts = self.table.matches_own_hosts(tenant, &spec.rule);
+        // A protected route gets its own callers whatever other tenants declare.
+        let loses = |conflict: &Conflict| conflict.winner.is_some() || !target.is_protected();
+        let shadowed = || self.is_shadowed(target).then(|| SHADOWED.to_owned());
+        let conflict = self.table.conflict(tenant, name).filter(loses).map(describe);
+        if let Some(cause) = conflict.or_else(|| shadowed().filter(|_| !own_hosts)) {
+            return Err(Fault::new(reasons::ROUTE_CONFLICT, cause));
         }
-        Ok(match self.table.shared_conflict(tenant, name) {
+        let on_shared_hosts = self.table.shared_conflict(tenant, name).filter(loses).map(describe);
+        let served = match on_shared_hosts.or_else(shadowed) {
             None => "the router serves this route".to_owned(),
-            Some(conflict) => format!(
-                "the router serves this route on the tenant's own hosts; on others, {}",
-                describe(conflict)
+            Some(cause) => format!(
+                "the router serves this route on the tenant's own hosts; on others, {cause}"
             ),
+        };
+        Ok(match &target.guard {
+            Some(guard) => format!("{served}, under RoutePolicy {}", guard.policy_name),
+            None => served,
         })
+    }
+
+    /// Whether another tenant's protected route takes a call of this route's own path.
+    fn is_shadowed(&self, target: &Target) -> bool {
+        let (rule, anonymous) = (&target.rule, HeaderMap::new());
+        let is_taken = |method| match self.lookup(rule.host(), method, rule.path(), &anonymous) {
+            Lookup::Found(found) => {
+                found.target.tenant != target.tenant && found.target.is_protected()
+            }
+            Lookup::WrongMethod(_) | Lookup::NotFound => false,
+        };
+        let is_shadowed = !target.is_protected() && rule.methods().iter().any(is_taken);
+        if is_shadowed {
+            self.shadowed.lock().insert(target.tenant.clone());
+        }
+        is_shadowed
     }
 }
 
@@ -133,12 +165,30 @@ impl NamespaceSubscriber for TriggerStatus {
                 fault.map_or(served, |fault| fault.condition(type_))
             });
             let served = trigger.spec.as_ref().ok().zip(target.as_ref().ok());
-            let degradation = served
-                .and_then(|(spec, it)| applied.functions.degradation(&spec.functions, &it.callee));
-            let wanted: Vec<_> =
-                wanted.into_iter().chain(degraded(trigger, degradation.as_ref())).collect();
-            trigger.set_conditions::<HttpTriggerSpec>(&self.client, &wanted).await?;
+            let degradation = served.and_then(|(spec, it)| {
+                applied.functions.degradation(&spec.functions, it.callee.as_ref().ok()?)
+            });
+            let guard = served.and_then(|(spec, it)| Some((it.guard.as_deref()?, spec)));
+            let protection = guard.and_then(|(guard, spec)| guard.protection(spec));
+            let protected = protection.as_deref().map(|message| DesiredCondition {
+                type_: PROTECTED,
+                status: true,
+                reason: "CredentialRequired",
+                message,
+            });
+            let outdated =
+                guard.and_then(|(guard, _)| guard.protected_since).is_none().then_some(PROTECTED);
+            let wanted: Vec<_> = wanted
+                .into_iter()
+                .chain(degraded(trigger, degradation.as_ref()))
+                .chain(protected)
+                .collect();
+            trigger.replace_conditions::<HttpTriggerSpec>(&self.client, outdated, &wanted).await?;
             tokio::task::consume_budget().await;
+        }
+        let is_late = || began.elapsed() > 2 * MAX_RECONCILE_TIME;
+        if !policy_status::write(&self.client, &applied, self.serves_tools, is_late).await? {
+            routes.requeue_status(tenant);
         }
         reconciled.to_retry.map_or(Ok(()), Err)
     }

@@ -10,7 +10,9 @@ use super::{
     Target,
     canaries::{ActiveCanary, Subject},
     functions::Functions,
+    policies::{Guard, Policies},
     resources::{Trigger, TriggerRule},
+    tools::Tools,
 };
 use route_table::{Refusal, RegexBudget, Route};
 
@@ -19,6 +21,16 @@ pub const ROUTE_LIMIT_REACHED: &str = "RouteLimitReached";
 /// A trigger's target, or the reason why the trigger is not in the table.
 pub type Resolved = Result<Arc<Target>, Fault>;
 
+/// What a tenant's triggers refer to.
+#[derive(Default)]
+pub struct Parts {
+    pub functions: Functions,
+    pub canaries: Vec<ActiveCanary>,
+    pub policies: Policies,
+    pub tools: Tools,
+    pub regexes: RegexBudget,
+}
+
 /// What the table holds for one tenant.
 #[derive(Default)]
 pub struct TenantRoutes {
@@ -26,6 +38,8 @@ pub struct TenantRoutes {
     pub uid: Arc<str>,
     pub functions: Functions,
     pub canaries: Vec<ActiveCanary>,
+    pub policies: Policies,
+    pub tools: Tools,
     /// Sorted by name.
     pub triggers: Vec<(Arc<Trigger>, Resolved)>,
     pub is_over_limit: bool,
@@ -49,10 +63,8 @@ impl TenantRoutes {
     /// Computes the tenant's new routes. `triggers` must be sorted by name.
     pub fn next(
         &self,
-        functions: Functions,
-        canaries: Vec<ActiveCanary>,
+        Parts { functions, canaries, policies, tools, regexes }: Parts,
         triggers: Vec<Arc<Trigger>>,
-        regexes: RegexBudget,
         limit: Option<u32>,
     ) -> Self {
         let valid = triggers.iter().filter(|trigger| trigger.spec.is_ok());
@@ -70,17 +82,18 @@ impl TenantRoutes {
                 return Err(over_limit());
             }
             let canary = ActiveCanary::of(&canaries, &Subject::Trigger(trigger.name.clone()));
-            self.target(
-                &trigger.name,
-                spec,
-                &regexes,
-                functions.find_weighted(&spec.functions, canary),
-            )
+            let callee = match &spec.fault {
+                Some(fault) => Err(Fault::clone(fault)),
+                None => functions.find_weighted(&spec.functions, canary),
+            };
+            self.target(trigger, spec, &regexes, callee, policies.guard(trigger, spec))
         };
         let triggers = triggers.iter().map(|trigger| (trigger.clone(), target(trigger))).collect();
         Self {
             functions,
             canaries,
+            policies,
+            tools,
             triggers,
             is_over_limit: first_refused.is_some(),
             regexes,
@@ -92,12 +105,17 @@ impl TenantRoutes {
         self.triggers.get(self.triggers.binary_search_by(|(it, _)| (*it.name).cmp(name)).ok()?)
     }
 
+    pub fn has_protected_routes(&self) -> bool {
+        self.triggers.iter().any(|(_, target)| target.as_ref().is_ok_and(|it| it.is_protected()))
+    }
+
     pub fn routes(&self) -> Vec<Route<Target>> {
         let route = |(trigger, target): &(Arc<Trigger>, Resolved)| {
             Some(Route {
                 name: trigger.name.to_string(),
                 created: trigger.created,
                 rule: target.as_ref().ok()?.rule.clone(),
+                is_protected: target.as_ref().ok()?.is_protected(),
                 target: target.as_ref().ok()?.clone(),
             })
         };
@@ -108,18 +126,26 @@ impl TenantRoutes {
     /// the routes that an edit touched.
     fn target(
         &self,
-        name: &str,
+        trigger: &Trigger,
         spec: &TriggerRule,
         regexes: &RegexBudget,
         callee: Result<Callee, Fault>,
+        guard: Option<Guard>,
     ) -> Resolved {
+        let name = &trigger.name;
         let rule = regexes.get(name, &spec.rule).map_err(|refusal| match refusal {
             Refusal::Invalid(_) => Fault::new(reasons::INVALID_ROUTE_TEMPLATE, refusal),
             Refusal::OverBudget => Fault::new(ROUTE_LIMIT_REACHED, refusal),
         })?;
         let cors = spec.cors.clone();
         let target = Target {
-            callee: callee?,
+            tenant: trigger.namespace.clone(),
+            created: trigger.created,
+            callee: match guard.as_ref().is_some_and(Guard::is_protected) {
+                true => callee.map_err(Box::new),
+                false => Ok(callee?),
+            },
+            guard: guard.map(Box::new),
             rule,
             keep_prefix: spec.keep_prefix,
             is_async: spec.is_async,

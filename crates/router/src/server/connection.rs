@@ -1,4 +1,4 @@
-//! One caller's connection: HTTP/1, a WebSocket after it, or HTTP/2 with prior knowledge.
+//! One caller's connection: HTTP/1, a WebSocket after it, or HTTP/2, with or without TLS.
 
 use std::convert::Infallible;
 use std::net::SocketAddr;
@@ -22,13 +22,16 @@ use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use invoker::{Failure, MAX_BUFFER_BYTES, MAX_HEAD_BYTES, MAX_HEADERS, Tunnel};
 use parking_lot::Mutex;
 use tcp_server::{Activity, InFlight, WriteTimeout};
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
+use tokio_rustls::TlsAcceptor;
 use tower::{Service, ServiceExt};
 
 use super::lingering_close::LingeringClose;
 
 const HTTP2_START: [u8; 4] = *b"PRI ";
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_HTTP2_STREAMS: u32 = 128;
 /// Well below the connection window, so that an upload that waits for a pod does not stall the
 /// other streams.
@@ -48,24 +51,63 @@ pub struct Timeouts {
 /// The WebSocket that a connection is about to become.
 type PendingUpgrade = Arc<Mutex<Option<Box<(Tunnel, OnUpgrade)>>>>;
 
-pub async fn serve_connection<S>(
+/// One port's handler of requests.
+pub trait Handler:
+    Service<Request<Body>, Response = Response<Body>, Error = Infallible, Future: Send>
+    + Clone
+    + Send
+    + 'static
+{
+}
+
+impl<S> Handler for S where
+    S: Service<Request<Body>, Response = Response<Body>, Error = Infallible, Future: Send>
+        + Clone
+        + Send
+        + 'static
+{
+}
+
+pub async fn serve_connection(
     timeouts: Timeouts,
     stream: TcpStream,
     peer: SocketAddr,
-    service: S,
+    tls: Option<TlsAcceptor>,
+    service: impl Handler,
     activity: Arc<Activity>,
-) where
-    S: Service<Request<Body>, Response = Response<Body>, Error = Infallible>,
-    S: Clone + Send + 'static,
-    S::Future: Send,
-{
+) {
     let is_http2 = tokio::select! {
         biased;
         is_http2 = starts_as_http2(&stream, timeouts.head) => is_http2,
         () = activity.idle_while_draining(timeouts.idle_grace) => None,
     };
     let Some(is_http2) = is_http2 else { return };
+    let stream = LingeringClose::new(WriteTimeout::new(stream, timeouts.write_stall));
+    let Some(tls) = tls else {
+        return serve_http(timeouts, stream, is_http2, peer, service, activity).await;
+    };
+    // Boxed, so that a plain connection's task does not have the size of one with TLS.
+    Box::pin(async move {
+        match timeout(HANDSHAKE_TIMEOUT, tls.accept(stream)).await {
+            Ok(Ok(stream)) => {
+                let is_http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
+                serve_http(timeouts, stream, is_http2, peer, service, activity).await;
+            }
+            Ok(Err(error)) => tracing::debug!(%peer, %error, "the TLS handshake failed"),
+            Err(_) => tracing::debug!(%peer, "the TLS handshake timed out"),
+        }
+    })
+    .await;
+}
 
+async fn serve_http(
+    timeouts: Timeouts,
+    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    is_http2: bool,
+    peer: SocketAddr,
+    service: impl Handler,
+    activity: Arc<Activity>,
+) {
     let upgrade = PendingUpgrade::default();
     let (for_calls, upgrade_for_calls) = (activity.clone(), upgrade.clone());
     let handle = service_fn(move |request: Request<Incoming>| {
@@ -97,7 +139,7 @@ pub async fn serve_connection<S>(
             Ok::<_, Infallible>(response.map(|body| body.map_err(hold)))
         }
     });
-    let io = TokioIo::new(LingeringClose::new(WriteTimeout::new(stream, timeouts.write_stall)));
+    let io = TokioIo::new(stream);
     let outcome = if is_http2 {
         let mut connection = Box::pin(
             http2::Builder::new(TokioExecutor::new())

@@ -7,17 +7,15 @@ mod proxy_tests;
 #[cfg(test)]
 mod tests;
 
-use std::{convert::Infallible, time::Duration};
+use std::time::Duration;
 
-use axum::body::Body;
-use http::{Request, Response};
 use socket2::{SockRef, TcpKeepalive};
 use tcp_server::WhenFull;
 use tokio::net::TcpListener;
+use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
-use tower::Service;
 
-use self::connection::{Timeouts, serve_connection};
+use self::connection::{Handler, Timeouts, serve_connection};
 
 /// Detects a caller that vanished from a quiet WebSocket or stream, so that its slot is freed.
 const KEEPALIVE: TcpKeepalive =
@@ -50,16 +48,13 @@ impl Limits {
 ///
 /// Each request carries its peer as a `ConnectInfo<SocketAddr>` extension. A panic in `service`
 /// is answered with 502.
-pub async fn serve<S>(
+pub async fn serve(
     listener: TcpListener,
-    service: S,
+    tls: Option<TlsAcceptor>,
+    service: impl Handler,
     limits: Limits,
     shutdown: CancellationToken,
-) where
-    S: Service<Request<Body>, Response = Response<Body>, Error = Infallible>,
-    S: Clone + Send + 'static,
-    S::Future: Send,
-{
+) {
     // Accepted connections inherit the listener's keepalive settings.
     if let Err(error) = SockRef::from(&listener).set_tcp_keepalive(&KEEPALIVE) {
         tracing::warn!(%error, "cannot turn TCP keepalive on");
@@ -68,7 +63,7 @@ pub async fn serve<S>(
     let limits =
         tcp_server::Limits { connections, when_full: WhenFull::CloseIdle(shed_after), drain };
     tcp_server::serve(listener, limits, shutdown, move |stream, peer, activity| {
-        serve_connection(timeouts, stream, peer, service.clone(), activity)
+        serve_connection(timeouts, stream, peer, tls.clone(), service.clone(), activity)
     })
     .await;
 }

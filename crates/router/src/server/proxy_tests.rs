@@ -1,8 +1,9 @@
 //! Tests the listener together with the invoker. Each test scripts both the client and the pod.
 
-use std::net::SocketAddr;
+use std::{convert::Infallible, net::SocketAddr};
 
-use axum::extract::ConnectInfo;
+use axum::{body::Body, extract::ConnectInfo};
+use http::Request;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use invoker::{Invocation, Principal, RequestId, Source, invoke, testing::*};
 use slots::Capacity;
@@ -45,7 +46,7 @@ async fn proxy() -> Proxy {
         }
     });
     let limits = Limits::new(MAX_WAIT, 10 * MAX_WAIT);
-    let task = tokio::spawn(serve(listener, service, limits, shutdown.clone()));
+    let task = tokio::spawn(serve(listener, None, service, limits, shutdown.clone()));
     Proxy { address, pod, harness, shutdown, task }
 }
 

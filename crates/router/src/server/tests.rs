@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 
-use axum::routing::get;
+use axum::{body::Body, routing::get};
 use invoker::{MAX_HEAD_BYTES, testing::*};
 use tokio::{
     net::TcpStream,
@@ -36,7 +36,7 @@ impl Server {
         };
         let app = axum::Router::new().route("/", get(handler));
         let shutdown = CancellationToken::new();
-        let task = tokio::spawn(serve(listener, app, limits, shutdown.clone()));
+        let task = tokio::spawn(serve(listener, None, app, limits, shutdown.clone()));
         Self { address, calls, shutdown, task }
     }
 

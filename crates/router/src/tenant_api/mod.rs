@@ -59,12 +59,14 @@ enum Operation {
     List,
     Redrive,
     Purge,
+    Usage,
 }
 
 impl Operation {
     fn of_path(path: &str) -> Option<Self> {
         let named = |prefix| path.strip_prefix(prefix).map(str::to_owned);
         match path {
+            "/usage" => Some(Self::Usage),
             "/dead-letters" => Some(Self::List),
             "/dead-letters/redrive" => Some(Self::Redrive),
             "/dead-letters/purge" => Some(Self::Purge),
@@ -86,7 +88,7 @@ impl Operation {
     fn right(&self) -> Right {
         match self {
             Self::Publish(_) => Right::Call,
-            Self::Look(_) | Self::List => Right::Read,
+            Self::Look(_) | Self::List | Self::Usage => Right::Read,
             Self::Redrive | Self::Purge => Right::Manage,
         }
     }
@@ -121,7 +123,7 @@ impl TenantApi {
             });
         }
         let operation = Operation::of_path(path).ok_or_else(|| {
-            let paths = "/functions/NAME, /topics/NAME, /invocations/ID and /dead-letters";
+            let paths = "/functions/NAME, /topics/NAME, /invocations/ID, /dead-letters and /usage";
             Refusal::new(Failure::NotFound, format_args!("the tenant API has the paths {paths}"))
         })?;
         account.require(operation.right())?;
@@ -158,6 +160,7 @@ impl TenantApi {
             Operation::Look(id) => events.invocation(tenant, &id).await,
             Operation::List => events.dead_letters(tenant, Parameters::of(request.uri())?).await,
             Operation::Redrive => events.redrive(tenant, request.into_body()).await,
+            Operation::Usage => events.usage(tenant, &request.into_parts().0.uri).await,
             Operation::Purge => events.purge(tenant, request.into_body()).await,
         }
     }

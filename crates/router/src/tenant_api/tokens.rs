@@ -23,7 +23,7 @@ const TOKEN_CACHE: TokenCacheLimits = TokenCacheLimits {
 pub enum Right {
     /// Call functions, and publish.
     Call,
-    /// Look up calls and dead letters.
+    /// Look up calls, dead letters and usage.
     Read,
     /// Redrive and purge.
     Manage,

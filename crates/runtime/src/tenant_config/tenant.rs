@@ -7,8 +7,9 @@ use serde_json::Value;
 
 use super::values;
 
-const FIELDS: &str = "callsInFlight, queuedCalls, pods, startsPerSecond, parallelBuilds, routes, \
-                      storedBytes, queuedEvents, queuedEventBytes, sleepAfter, suspended and hosts";
+const FIELDS: &str = "callsInFlight, queuedCalls, callsPerSecond, pods, startsPerSecond, \
+                      parallelBuilds, routes, storedBytes, queuedEvents, queuedEventBytes, \
+                      sleepAfter, suspended and hosts";
 
 /// What the operator allows a tenant. `None` is no limit.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -17,6 +18,8 @@ pub struct TenantConfig {
     pub calls_in_flight: Option<u32>,
     /// Calls that wait for a pod, on each router.
     pub queued_calls: Option<u32>,
+    /// The limit on each router.
+    pub calls_per_second: Option<Rate>,
     pub pods: Option<u32>,
     pub starts_per_second: Option<Rate>,
     pub parallel_builds: Option<u32>,
@@ -37,6 +40,7 @@ impl Default for TenantConfig {
         Self {
             calls_in_flight: Some(2000),
             queued_calls: Some(1500),
+            calls_per_second: None,
             pods: Some(500),
             starts_per_second: Rate::per_second(20.0),
             parallel_builds: Some(4),
@@ -58,7 +62,7 @@ impl TenantConfig {
             Limit::CallsInFlight => self.calls_in_flight.map(u64::from),
             Limit::QueuedCalls => self.queued_calls.map(u64::from),
             Limit::Pods => self.pods.map(u64::from),
-            Limit::StartsPerSecond => None,
+            Limit::CallsPerSecond | Limit::StartsPerSecond => None,
             Limit::ParallelBuilds => self.parallel_builds.map(u64::from),
             Limit::Routes => self.routes.map(u64::from),
             Limit::StoredBytes => self.stored_bytes,
@@ -73,6 +77,9 @@ impl TenantConfig {
             match setting.clone() {
                 Setting::CallsInFlight(max) => self.calls_in_flight = max,
                 Setting::QueuedCalls(max) => self.queued_calls = max,
+                Setting::CallsPerSecond(rate) => {
+                    self.calls_per_second = rate.map(|rate| rate.with_burst(None))
+                }
                 Setting::Pods(max) => self.pods = max,
                 Setting::StartsPerSecond(rate) => self.starts_per_second = rate,
                 Setting::ParallelBuilds(max) => self.parallel_builds = max,
@@ -93,6 +100,7 @@ impl TenantConfig {
 enum Setting {
     CallsInFlight(Option<u32>),
     QueuedCalls(Option<u32>),
+    CallsPerSecond(Option<Rate>),
     Pods(Option<u32>),
     StartsPerSecond(Option<Rate>),
     ParallelBuilds(Option<u32>),
@@ -128,6 +136,7 @@ impl Overrides {
             let setting = match name.as_str() {
                 "callsInFlight" => values::count(value).map(Setting::CallsInFlight),
                 "queuedCalls" => values::count(value).map(Setting::QueuedCalls),
+                "callsPerSecond" => values::rate(value).map(Setting::CallsPerSecond),
                 "pods" => values::count(value).map(Setting::Pods),
                 "startsPerSecond" => values::rate(value).map(Setting::StartsPerSecond),
                 "parallelBuilds" => values::count(value).map(Setting::ParallelBuilds),

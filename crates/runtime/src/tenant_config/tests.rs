@@ -23,12 +23,13 @@ fn values_are_read_as_people_type_them() {
     let typed = "\u{feff}# ours\r\ncallsInFlight: '10'\r\nqueuedCalls: 0\r\npods: off\r\n\
                  parallelBuilds: \"Off\"\r\nroutes: 1e+06\r\nstoredBytes: 1.5Gi  # for now\r\n\
                  queuedEvents: 7\r\nqueuedEventBytes: 1Mi\r\n\
-                 startsPerSecond: 0.5\r\nsleepAfter: 1h30m\r\nsuspended: yes\r\nhosts:\r\n- B.Test.\r\n- a.test, b.test\r\n";
+                 startsPerSecond: 0.5\r\ncallsPerSecond: 20\r\nsleepAfter: 1h30m\r\nsuspended: yes\r\nhosts:\r\n- B.Test.\r\n- a.test, b.test\r\n";
     let expected = TenantConfig {
         calls_in_flight: Some(10),
         queued_calls: Some(0),
         pods: None,
         starts_per_second: model::Rate::per_second(0.5),
+        calls_per_second: model::Rate::per_second(20.0).map(|it| it.with_burst(Some(20))),
         parallel_builds: None,
         routes: Some(1_000_000),
         stored_bytes: Some(3 << 29),

@@ -5,20 +5,6 @@ use std::time::Duration;
 use model::Rate;
 use serde_json::Value;
 
-const BYTE_UNITS: [(&str, u64); 11] = [
-    ("", 1),
-    ("k", 1_000),
-    ("M", 1_000_000),
-    ("G", 1_000_000_000),
-    ("T", 1_000_000_000_000),
-    ("P", 1_000_000_000_000_000),
-    ("Ki", 1 << 10),
-    ("Mi", 1 << 20),
-    ("Gi", 1 << 30),
-    ("Ti", 1 << 40),
-    ("Pi", 1 << 50),
-];
-
 /// `None` for `off`, which YAML 1.1, and so Helm, reads as false.
 fn or_off<T>(
     value: &Value,
@@ -46,15 +32,7 @@ pub(super) fn rate(value: &Value) -> Result<Option<Rate>, String> {
 }
 
 pub(super) fn bytes(value: &Value) -> Result<Option<u64>, String> {
-    or_off(value, "a size such as 500Mi or 1.5Gi", |text| {
-        let digits = text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len());
-        let (number, unit) = text.split_at(digits);
-        let (_, unit) = BYTE_UNITS.iter().find(|(name, _)| *name == unit.trim_start())?;
-        let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
-        let scaled: u128 = format!("{whole}{fraction}").parse().ok()?;
-        let scale = 10u128.checked_pow(fraction.len().try_into().ok()?)?;
-        (scaled.checked_mul((*unit).into())? / scale).try_into().ok()
-    })
+    or_off(value, "a size such as 500Mi or 1.5Gi", model::quantity::bytes)
 }
 
 /// Zero is refused, since it could mean "at once" as well as "never".

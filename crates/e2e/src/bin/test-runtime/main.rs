@@ -2,6 +2,8 @@
 //!
 //! With [`e2e::CODE_VARIABLE`] set it needs no load, as a `container` function.
 //!
+//! It speaks HTTP/1.1 and h2c, and serves [`e2e::greeter`] on that service's paths.
+//!
 //! Code that starts with [`e2e::RELAY`] passes each call on to a test's own server.
 //!
 //! Otherwise, a call's query chooses what else happens, in this order:
@@ -31,6 +33,7 @@
 
 mod call;
 mod forward;
+mod greeter;
 mod load;
 
 use std::sync::Arc;
@@ -39,8 +42,9 @@ use axum::extract::ConnectInfo;
 use axum::http::StatusCode;
 use axum::routing::post;
 use axum::{Extension, Router};
-use hyper::server::conn::http1;
-use hyper_util::{rt::TokioIo, service::TowerToHyperService};
+use e2e::greeter::greeter_server::GreeterServer;
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use hyper_util::{server::conn::auto, service::TowerToHyperService};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -66,6 +70,7 @@ async fn main() -> std::io::Result<()> {
     let routes = Router::new()
         .route("/specialize", post(load::version_1))
         .route("/v2/specialize", post(load::version_2))
+        .route_service("/test.Greeter/{method}", GreeterServer::new(greeter::Greeter::default()))
         .fallback(call::answer)
         .with_state(Arc::new(runtime));
     // Stock runtimes listen on IPv4 only. A container must answer the kubelet on its first address.
@@ -80,12 +85,10 @@ async fn main() -> std::io::Result<()> {
         // Only a broken socket refuses this, and serving it fails next.
         let _ = stream.set_nodelay(true);
         let service = TowerToHyperService::new(routes.clone().layer(Extension(ConnectInfo(peer))));
-        let mut server = http1::Builder::new();
+        let mut server = auto::Builder::new(TokioExecutor::new());
+        server.http1().max_headers(MAX_HEADERS);
         tokio::spawn(
-            server
-                .max_headers(MAX_HEADERS)
-                .serve_connection(TokioIo::new(stream), service)
-                .with_upgrades(),
+            server.serve_connection_with_upgrades(TokioIo::new(stream), service).into_owned(),
         );
     }
 }

@@ -119,3 +119,20 @@ async fn earlier_code_does_not_pass_for_new_code_and_a_mistaken_canary_blocks_no
     ensure_eq!(tenant.canary_ends("right", "failed").await?, "g cannot load: LoadFailed");
     traffic.stop().await?.expect_no_failure()
 }
+
+#[tokio::test]
+#[ignore = "needs a cluster"]
+async fn a_canary_waits_for_its_new_functions_build() -> Result<()> {
+    let cluster = Cluster::shared().await?;
+    let tenant = cluster.tenant("canary-build").await?;
+    tenant.builder(json!({})).await?;
+    let old = tenant.function("f").deploy().await?;
+    tenant.source_package("g", e2e::build::HANG).await?;
+    tenant.built_function("g", "never").apply().await?;
+    tenant.reports(FUNCTION, "g", false, "PackageNotReady").await?;
+    old.weigh(json!({"f": 100, "g": 0})).await?;
+    tenant.canary("c", ["f", "f", "g"], json!({})).await?;
+    tenant.has_condition(CANARY, "c", "Progressing", "BuildRunning").await?;
+    ensure_eq!(old.weights().await?, json!({"f": 100, "g": 0}));
+    Ok(())
+}

@@ -154,6 +154,7 @@ fn version_metadata(
         (keys::CODE, Some(record.code.to_string())),
         (keys::LOAD_FAILED, (record.state == LoadState::Failed).then(|| "true".to_owned())),
         (keys::PUBLISH, own.publish_request.as_deref().map(str::to_owned)),
+        (keys::PROTOCOL, (own.protocol == model::Protocol::H2c).then(|| "h2c".to_owned())),
         (keys::TARGET_CONCURRENCY, own.target_concurrency.map(|target| target.to_string())),
     ] {
         annotations.extend(value.map(|value| (key.to_owned(), value)));

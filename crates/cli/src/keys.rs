@@ -1,0 +1,210 @@
+//! `key`: the API keys of a RoutePolicy. Only their hashes are stored.
+
+use anyhow::{Context, anyhow, bail, ensure};
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use fission_api::{ApiKey, DEFAULT_POLICY, HttpTrigger, RoutePolicy, RoutePolicySpec, Spec};
+use kube::{
+    Api, ResourceExt,
+    api::{DynamicObject, PostParams},
+    discovery::ApiResource,
+};
+use ring::rand::{SecureRandom, SystemRandom};
+use serde_json::{Value, json};
+
+use crate::{
+    Outcome,
+    cluster::{Cluster, is_name, list, status_of, with_timeout},
+    output::{self, Format, Table, items, print_answer, text},
+};
+
+/// Lets secret scanners and people recognize a key.
+const PREFIX: &str = "fsl_";
+/// The router's write of a condition, or another user's edit, can come between a read and its write.
+const MAX_ATTEMPTS: u32 = 20;
+
+#[derive(clap::Args)]
+pub struct KeyArgs {
+    #[command(subcommand)]
+    command: Command,
+    /// The RoutePolicy. `create` needs it unless the namespace has exactly one.
+    #[arg(long, global = true)]
+    policy: Option<String>,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Add a key, and print it this once. A policy that does not exist is created.
+    Create {
+        /// The principal that the function sees.
+        name: String,
+    },
+    /// List the keys' names.
+    List,
+    /// Remove a key. Routers refuse it within a second.
+    Revoke { name: String },
+}
+
+pub async fn run(
+    cluster: &Cluster,
+    KeyArgs { command, policy }: KeyArgs,
+    format: Format,
+) -> anyhow::Result<Outcome> {
+    let policy = policy.map(|name| name.trim().to_ascii_lowercase());
+    ensure!(policy.as_deref().is_none_or(is_name), "--policy is not the name of a RoutePolicy");
+    let api = Api::namespaced_with(
+        cluster.client.clone(),
+        cluster.namespace(),
+        &ApiResource::erase::<RoutePolicy>(&()),
+    );
+    let mut policies: Vec<DynamicObject> =
+        list(&api, "").await.map_err(|error| match status_of(&error) {
+            Some(404) => anyhow!(
+                "this cluster has no CRD for RoutePolicies; the operator can apply the chart's"
+            ),
+            _ => error,
+        })?;
+    policies.retain(|it| policy.as_ref().is_none_or(|name| it.name_any() == *name));
+    match command {
+        Command::List => {
+            ensure!(
+                policy.is_none() || !policies.is_empty(),
+                "there is no RoutePolicy {}",
+                policy.unwrap_or_default()
+            );
+            print_keys(&policies, format)
+        }
+        Command::Create { name } => {
+            let policy = policy.map_or_else(|| only(&policies, "this namespace"), Ok)?;
+            create(cluster, &api, &policy, &name, format).await
+        }
+        Command::Revoke { name } => {
+            policies.retain(|policy| keys_of(policy).iter().any(|key| key["name"] == name));
+            if policies.is_empty() {
+                eprintln!(
+                    "There is no key {name} in {}.",
+                    policy.map_or("any RoutePolicy".into(), |it| format!("RoutePolicy {it}"))
+                );
+                return Ok(Outcome::Fault);
+            }
+            let policy = only(&policies, &format!("the key {name}"))?;
+            edit(&api, &policy, |keys| {
+                keys.retain(|key| key["name"] != name);
+                Ok(())
+            })
+            .await?;
+            print_answer(
+                &json!({"policy": policy, "name": name}),
+                &format!("Revoked the key {name} of RoutePolicy {policy}."),
+                format,
+            )
+        }
+    }
+}
+
+fn keys_of(policy: &DynamicObject) -> &[Value] {
+    items(&policy.data["spec"]["apiKeys"])
+}
+
+fn only(policies: &[DynamicObject], owner: &str) -> anyhow::Result<String> {
+    match Vec::from_iter(policies.iter().map(ResourceExt::name_any)).as_slice() {
+        [name] => Ok(name.clone()),
+        [] => bail!(
+            "name a RoutePolicy to create with --policy; the one named {DEFAULT_POLICY} covers every trigger that names none"
+        ),
+        names => {
+            bail!("{owner} has the RoutePolicies {}; choose one with --policy", names.join(", "))
+        }
+    }
+}
+
+async fn create(
+    cluster: &Cluster,
+    api: &Api<DynamicObject>,
+    policy: &str,
+    name: &str,
+    format: Format,
+) -> anyhow::Result<Outcome> {
+    ApiKey::validate_name("the key's name", name)?;
+    let mut random = [0; 32];
+    SystemRandom::new().fill(&mut random).ok().context("the system has no random numbers")?;
+    let key = format!("{PREFIX}{}", BASE64_URL_SAFE_NO_PAD.encode(random));
+    let triggers =
+        list(&Api::<HttpTrigger>::namespaced(cluster.client.clone(), cluster.namespace()), "")
+            .await?;
+    let before = edit(api, policy, |keys| {
+        ensure!(
+            keys.iter().all(|key| key["name"] != name),
+            "RoutePolicy {policy} already has a key {name}; revoke it, or choose another name"
+        );
+        keys.push(json!({"name": name, "sha256": workload::sha256_hex(key.as_bytes())}));
+        Ok(())
+    })
+    .await?;
+    print_answer(&json!({"policy": policy, "name": name, "key": key}), &key, format)?;
+    eprintln!("This key is shown only once. Callers send it in the header X-API-Key.");
+    let names_it = |it: &&HttpTrigger| {
+        workload::named_policy(&it.metadata).as_deref().unwrap_or(DEFAULT_POLICY) == policy
+    };
+    match triggers.iter().filter(names_it).count() {
+        0 if policy != "mcp" => eprintln!(
+            "No trigger uses RoutePolicy {policy} yet: kubectl annotate -n {} httptrigger NAME {}={policy}",
+            cluster.namespace(),
+            workload::keys::POLICY
+        ),
+        count @ 1.. if !before.authenticates() => {
+            eprintln!("Triggers that now demand a key: {count}.")
+        }
+        _ => {}
+    }
+    Ok(Outcome::Success)
+}
+
+/// Changes a policy's keys, and nothing else of it. Returns its spec from before.
+async fn edit(
+    api: &Api<DynamicObject>,
+    name: &str,
+    change: impl Fn(&mut Vec<Value>) -> anyhow::Result<()>,
+) -> anyhow::Result<RoutePolicySpec> {
+    for _ in 0..MAX_ATTEMPTS {
+        let stored = with_timeout(api.get_opt(name)).await?;
+        let new = || {
+            DynamicObject::new(name, &ApiResource::erase::<RoutePolicy>(&()))
+                .data(json!({"spec": {}}))
+        };
+        let (is_new, mut policy) = (stored.is_none(), stored.unwrap_or_else(new));
+        let (before, mut keys) =
+            (RoutePolicySpec::parse(policy.data["spec"].clone()), keys_of(&policy).to_vec());
+        change(&mut keys)?;
+        // The list stays even when it is empty, or revoking the last key would open the routes.
+        policy.data["spec"]["apiKeys"] = keys.into();
+        let params =
+            PostParams { field_manager: Some("kubectl-fissile".to_owned()), ..Default::default() };
+        let written = match is_new {
+            true => with_timeout(api.create(&params, &policy)).await,
+            false => with_timeout(api.replace(name, &params, &policy)).await,
+        };
+        match written {
+            Err(error) if status_of(&error) == Some(409) => {}
+            written => return written.map(|_| before.unwrap_or_default()),
+        }
+    }
+    bail!("RoutePolicy {name} keeps changing; try again")
+}
+
+fn print_keys(policies: &[DynamicObject], format: Format) -> anyhow::Result<Outcome> {
+    let rows = policies.iter().flat_map(|policy| {
+        keys_of(policy).iter().map(|key| {
+            [policy.name_any(), text(&key["name"]).to_owned(), text(&key["sha256"]).to_owned()]
+        })
+    });
+    let rows: Vec<_> = rows.collect();
+    let to_json = |[policy, name, sha256]: &[String; 3]| json!({"policy": policy, "name": name, "sha256": sha256});
+    match format {
+        Format::Json => {
+            output::print_json(&json!({"items": Vec::from_iter(rows.iter().map(to_json))}))?
+        }
+        Format::Table if rows.is_empty() => eprintln!("No keys found."),
+        Format::Table => Table::default().print(Some(["POLICY", "NAME", "SHA256"]), rows)?,
+    }
+    Ok(Outcome::Success)
+}
