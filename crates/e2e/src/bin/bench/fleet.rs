@@ -1,9 +1,9 @@
 //! The tenants and resources that are measured. Any install of Fission's API takes them.
 
-use std::time::Duration;
+use std::{net::SocketAddr, time::Duration};
 
 use anyhow::{Context, Result, ensure};
-use e2e::{RUNTIME_IMAGE, literal, within};
+use e2e::{Pod, RUNTIME_IMAGE, literal, within};
 use serde_json::{Value, json};
 
 use crate::{Bench, load::Connection};
@@ -124,5 +124,11 @@ impl Bench {
             Ok(())
         })
         .await
+    }
+
+    /// The address of the pod that runs a serving tenant's function.
+    pub async fn serving_pod(&self, tenant: &str) -> Result<SocketAddr> {
+        let pods = self.api.list("pods", tenant, &format!("functionName={NAME}")).await?;
+        Pod::from(pods.first().context("the function has no pod")?).address(8888)
     }
 }

@@ -8,30 +8,42 @@ use std::{
 use anyhow::{Result, ensure};
 use bytes::Bytes;
 use futures::future::try_join_all;
-use http::{Request, request::Builder};
+use http::{HeaderMap, Request, request::Builder};
 use http_body_util::{BodyExt, Full};
 use hyper::client::conn::http1::{SendRequest, handshake};
 use hyper_util::rt::TokioIo;
 use tokio::{
+    io::{AsyncRead, AsyncWrite},
     net::TcpStream,
     time::{sleep_until, timeout},
 };
 
 use crate::fleet::CODE;
 
+pub const HOST: &str = "bench.test";
 pub const CONNECTIONS: usize = 64;
 static LARGE: [u8; 1 << 20] = [0; 1 << 20];
 const CALL_TIMEOUT: Duration = Duration::from_secs(60);
 
-pub struct Connection(SendRequest<Full<Bytes>>);
+pub struct Connection {
+    sender: SendRequest<Full<Bytes>>,
+    /// Added to every request.
+    pub headers: HeaderMap,
+}
 
 impl Connection {
     pub async fn open(address: SocketAddr) -> Result<Self> {
         let stream = TcpStream::connect(address).await?;
         stream.set_nodelay(true)?;
+        Self::over(stream).await
+    }
+
+    pub async fn over(
+        stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
+    ) -> Result<Self> {
         let (sender, connection) = handshake(TokioIo::new(stream)).await?;
         tokio::spawn(connection);
-        Ok(Self(sender))
+        Ok(Self { sender, headers: HeaderMap::new() })
     }
 
     pub async fn send(&mut self, method: &str, path: &str) -> Result<(u16, Bytes)> {
@@ -55,10 +67,11 @@ impl Connection {
     }
 
     async fn exchange(&mut self, request: Builder, body: Bytes) -> Result<(u16, Bytes)> {
-        let request = request.header("host", "bench.test").body(Full::new(body))?;
+        let mut request = request.header("host", HOST).body(Full::new(body))?;
+        request.headers_mut().extend(self.headers.clone());
         let exchange = async {
-            self.0.ready().await?;
-            let (head, body) = self.0.send_request(request).await?.into_parts();
+            self.sender.ready().await?;
+            let (head, body) = self.sender.send_request(request).await?.into_parts();
             Ok((head.status.as_u16(), body.collect().await?.to_bytes()))
         };
         timeout(CALL_TIMEOUT, exchange).await?
@@ -122,7 +135,12 @@ impl Load<'_> {
 
     async fn run(&self, connections: usize, period: Option<Duration>) -> Result<Vec<f64>> {
         let open = try_join_all((0..connections).map(|_| Connection::open(self.address))).await?;
-        let start = Instant::now();
+        self.over(open, period).await
+    }
+
+    /// Each connection makes one call in each `period`, or as many as it can.
+    pub async fn over(&self, open: Vec<Connection>, period: Option<Duration>) -> Result<Vec<f64>> {
+        let (start, connections) = (Instant::now(), open.len());
         let callers = open.into_iter().enumerate().map(async |(number, mut connection)| {
             let mut due = start + period.unwrap_or_default() * number as u32 / connections as u32;
             let mut times = Vec::new();

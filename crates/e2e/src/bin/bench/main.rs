@@ -31,6 +31,8 @@ enum Part {
     Defaults,
     /// Asynchronous calls on SQLite and on PostgreSQL.
     Events,
+    /// What API keys, tokens and TLS add to a warm call, and memory under a million callers.
+    Policies,
     /// The scheduler with 10,000 tenants that have pods. It needs no cluster.
     Scheduler,
     /// Onboarding, restarts, watches and memory, as tenants grow in number.
@@ -61,6 +63,9 @@ struct Settings {
     /// The router of an install that is there already. Without it, the chart is installed.
     #[arg(long, env = "BENCH_ROUTER")]
     router: Option<SocketAddr>,
+    /// Another build's program `router`, with which `policies` compares a call that has no policy.
+    #[arg(long, env = "BENCH_OTHER_ROUTER")]
+    other_router: Option<PathBuf>,
     /// The label that makes a tenant.
     #[arg(long, env = "BENCH_TENANT_LABEL", default_value = "fission.io/managed=true")]
     tenant_label: String,
@@ -103,6 +108,7 @@ async fn main() -> Result<()> {
         Part::Cold => parts::cold::run(&bench).await,
         Part::Defaults => parts::defaults::run(&bench).await,
         Part::Events => parts::events::run(&bench).await,
+        Part::Policies => parts::policies::run(&bench).await,
         Part::Scheduler => Ok(()),
         Part::Tenants => parts::tenants::run(&bench).await,
         Part::Portable => parts::portable::run(&bench).await,

@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 
 use anyhow::{Context, Result};
-use e2e::{Pod, eventually};
+use e2e::{Certificate, Pod, eventually};
 use serde_json::json;
 use tempfile::TempDir;
 
@@ -18,7 +18,10 @@ pub struct Nginx {
 }
 
 /// It adds the headers that the router adds, with values of the same length.
-fn configuration(function: SocketAddr) -> String {
+fn configuration(function: SocketAddr, has_tls: bool) -> String {
+    // The client prefers TLS 1.3, and gets it from the router.
+    let tls = "listen 8443 ssl reuseport; ssl_certificate cert; ssl_certificate_key key; ssl_protocols TLSv1.3;";
+    let tls = if has_tls { tls } else { "" };
     let folders = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"];
     let folders = folders.map(|name| format!("{name}_temp_path {name};")).join(" ");
     format!(
@@ -30,7 +33,7 @@ fn configuration(function: SocketAddr) -> String {
           proxy_buffers 4 32k;
           upstream function {{ server {function}; keepalive 128; keepalive_requests 100000000; }}
           server {{
-            listen 8888 reuseport;
+            listen 8888 reuseport; {tls}
             location / {{
               proxy_pass http://function;
               proxy_http_version 1.1;
@@ -54,10 +57,17 @@ fn configuration(function: SocketAddr) -> String {
 }
 
 impl Nginx {
-    pub async fn start(bench: &Bench, function: SocketAddr) -> Result<Self> {
+    pub async fn start(
+        bench: &Bench,
+        function: SocketAddr,
+        tls: Option<&Certificate>,
+    ) -> Result<Self> {
         let program = e2e::command::run("which nginx").await.context("run dev/setup")?;
         let folder = TempDir::new()?;
-        std::fs::write(folder.path().join("nginx.conf"), configuration(function))?;
+        std::fs::write(folder.path().join("nginx.conf"), configuration(function, tls.is_some()))?;
+        for (name, text) in tls.iter().flat_map(|it| [("cert", &it.pem), ("key", &it.key_pem)]) {
+            std::fs::write(folder.path().join(name), text)?;
+        }
         let container = json!({
             "name": NAME, "image": "localhost/busybox:1",
             "command": ["chroot", "/host", program.trim(), "-e", "stderr", "-p", folder.path(), "-c", "nginx.conf"],

@@ -6,8 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result, ensure};
-use e2e::Pod;
+use anyhow::{Result, ensure};
 use futures::TryStreamExt;
 use serde_json::Value;
 
@@ -56,11 +55,10 @@ pub struct Proxies<'a> {
 impl<'a> Proxies<'a> {
     pub async fn start(bench: &'a Bench) -> Result<Self> {
         bench.add_serving_tenant(SERVING, 1).await?;
-        let pods = bench.api.list("pods", SERVING, &format!("functionName={NAME}")).await?;
-        let pod = Pod::from(pods.first().context("the function has no pod")?).address(8888)?;
+        let pod = bench.serving_pod(SERVING).await?;
         let routers = bench.api.pods_of(&bench.settings.namespace, "router").await?;
         Ok(Self {
-            nginx: Nginx::start(bench, pod).await?,
+            nginx: Nginx::start(bench, pod, None).await?,
             routers: Processes::of(&routers, |_| true)?,
             paths: (0..CALLED_ROUTES).map(|number| route(0, number).1).collect(),
             shape: Shape::Small,

@@ -3,6 +3,7 @@ pub mod calls;
 pub mod cold;
 pub mod defaults;
 pub mod events;
+pub mod policies;
 pub mod portable;
 mod restarts;
 pub mod scheduler;
