@@ -26,7 +26,7 @@ soak: setup ## call tenants while others churn and processes die; SEED=number, M
 upgrade-test: setup ## install the last release, upgrade it to this checkout under load, and roll back
 	@dev/upgrade-test
 
-bench: ## measure release builds beside their baselines; PARTS="scheduler cold defaults calls policies flood events brokers tenants portable"
+bench: ## measure release builds beside their baselines; PARTS="scheduler cold defaults deploys calls policies flood events brokers tenants portable"
 	@dev/setup && dev/bench
 
 package: setup ## build the chart, images and plugin into target/package; REGISTRY=host/path

@@ -4,7 +4,7 @@ use prost::Message;
 
 fn main() -> anyhow::Result<()> {
     println!("cargo::rerun-if-changed=../../proto");
-    let names = ["events", "routes", "slots", "status", "usage"]
+    let names = ["events", "logs", "routes", "slots", "status", "usage"]
         .map(|name| format!("fissile/v1/{name}.proto"));
     let files = protox::compile(names, ["../../proto"])?;
     fs::write(PathBuf::from(env::var("OUT_DIR")?).join("descriptors.bin"), files.encode_to_vec())?;

@@ -26,6 +26,10 @@ rules:
   - apiGroups: [""]
     resources: [secrets, configmaps]
     verbs: [list, watch]
+  {{- /* To keep the end of the log of a pod that goes. */}}
+  - apiGroups: [""]
+    resources: [pods/log]
+    verbs: [get]
 
 {{- /* Operators bind this one to whoever may ask gRPC for tenants' status. */}}
 {{ include "fissile.role" (list . (print .Release.Name "-status-reader") .Release.Namespace) }}

@@ -41,6 +41,8 @@ pub struct Access {
 
 pub struct Cluster {
     pub client: Client,
+    /// For a request whose body is a stream, which `client` cannot send.
+    pub config: Config,
     access: Access,
 }
 
@@ -56,7 +58,7 @@ impl Cluster {
         };
         config.auth_info.impersonate = access.impersonate.clone().or(config.auth_info.impersonate);
         config.default_retry = false;
-        Ok(Self { client: config.try_into()?, access })
+        Ok(Self { client: config.clone().try_into()?, config, access })
     }
 
     /// The namespace given with `-n`.
@@ -101,10 +103,10 @@ impl Cluster {
         &self,
         namespace: &str,
         account: &str,
-        audience: &str,
+        audiences: &[&str],
     ) -> anyhow::Result<String> {
         let api = Api::<ServiceAccount>::namespaced(self.client.clone(), namespace);
-        let request = json!({ "spec": { "audiences": [audience], "expirationSeconds": 600 } });
+        let request = json!({ "spec": { "audiences": audiences, "expirationSeconds": 600 } });
         let (params, request) = (PostParams::default(), serde_json::from_value(request)?);
         let granted = with_timeout(api.create_token_request(account, &params, &request)).await?;
         Ok(crate::output::text(&json!(granted.status)["token"]).to_owned())

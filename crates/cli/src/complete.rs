@@ -68,7 +68,7 @@ mod tests {
         };
         assert_eq!(after("te"), ["tenants"]);
         assert_eq!(after("tenants --w"), ["--watch"]);
-        assert_eq!(after("why -o "), ["table", "json", "csv"]);
+        assert_eq!(after("why -o "), ["table", "json", "csv", "yaml"]);
         assert_eq!(after("completion z"), ["zsh"]);
         assert!(after("why -n ").is_empty());
     }

@@ -50,7 +50,7 @@ async fn token(cluster: &Cluster, pod: &Pod) -> anyhow::Result<Option<MetadataVa
         return Ok(None);
     }
     let namespace = pod.namespace().unwrap_or_default();
-    let token = cluster.token(&namespace, STATUS_READER_ACCOUNT, "fissile").await;
+    let token = cluster.token(&namespace, STATUS_READER_ACCOUNT, &["fissile"]).await;
     let token = token.with_context(|| format!("cannot get a token of the account {STATUS_READER_ACCOUNT}, which takes the right to create serviceaccounts/token"))?;
     Ok(Some(format!("Bearer {token}").parse()?))
 }

@@ -2,25 +2,20 @@
 
 use anyhow::{Context, anyhow, bail, ensure};
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
-use fission_api::{ApiKey, DEFAULT_POLICY, HttpTrigger, RoutePolicy, RoutePolicySpec, Spec};
-use kube::{
-    Api, ResourceExt,
-    api::{DynamicObject, PostParams},
-    discovery::ApiResource,
-};
+use fission_api::{ApiKey, DEFAULT_POLICY, HttpTrigger, RoutePolicySpec, Spec};
+use kube::{Api, ResourceExt, api::DynamicObject};
 use ring::rand::{SecureRandom, SystemRandom};
 use serde_json::{Value, json};
 
 use crate::{
     Outcome,
-    cluster::{Cluster, is_name, list, status_of, with_timeout},
+    cluster::{Cluster, is_name, list, status_of},
     output::{self, Format, Table, items, print_answer, text},
+    resources,
 };
 
 /// Lets secret scanners and people recognize a key.
 const PREFIX: &str = "fsl_";
-/// The router's write of a condition, or another user's edit, can come between a read and its write.
-const MAX_ATTEMPTS: u32 = 20;
 
 #[derive(clap::Args)]
 pub struct KeyArgs {
@@ -51,11 +46,7 @@ pub async fn run(
 ) -> anyhow::Result<Outcome> {
     let policy = policy.map(|name| name.trim().to_ascii_lowercase());
     ensure!(policy.as_deref().is_none_or(is_name), "--policy is not the name of a RoutePolicy");
-    let api = Api::namespaced_with(
-        cluster.client.clone(),
-        cluster.namespace(),
-        &ApiResource::erase::<RoutePolicy>(&()),
-    );
+    let api = resources::raw_api::<RoutePolicySpec>(cluster);
     let mut policies: Vec<DynamicObject> =
         list(&api, "").await.map_err(|error| match status_of(&error) {
             Some(404) => anyhow!(
@@ -75,7 +66,7 @@ pub async fn run(
         }
         Command::Create { name } => {
             let policy = policy.map_or_else(|| only(&policies, "this namespace"), Ok)?;
-            create(cluster, &api, &policy, &name, format).await
+            create(cluster, &policy, &name, format).await
         }
         Command::Revoke { name } => {
             policies.retain(|policy| keys_of(policy).iter().any(|key| key["name"] == name));
@@ -87,7 +78,7 @@ pub async fn run(
                 return Ok(Outcome::Fault);
             }
             let policy = only(&policies, &format!("the key {name}"))?;
-            edit(&api, &policy, |keys| {
+            edit(cluster, &policy, |keys| {
                 keys.retain(|key| key["name"] != name);
                 Ok(())
             })
@@ -119,7 +110,6 @@ fn only(policies: &[DynamicObject], owner: &str) -> anyhow::Result<String> {
 
 async fn create(
     cluster: &Cluster,
-    api: &Api<DynamicObject>,
     policy: &str,
     name: &str,
     format: Format,
@@ -131,7 +121,7 @@ async fn create(
     let triggers =
         list(&Api::<HttpTrigger>::namespaced(cluster.client.clone(), cluster.namespace()), "")
             .await?;
-    let before = edit(api, policy, |keys| {
+    let before = edit(cluster, policy, |keys| {
         ensure!(
             keys.iter().all(|key| key["name"] != name),
             "RoutePolicy {policy} already has a key {name}; revoke it, or choose another name"
@@ -161,34 +151,21 @@ async fn create(
 
 /// Changes a policy's keys, and nothing else of it. Returns its spec from before.
 async fn edit(
-    api: &Api<DynamicObject>,
+    cluster: &Cluster,
     name: &str,
     change: impl Fn(&mut Vec<Value>) -> anyhow::Result<()>,
 ) -> anyhow::Result<RoutePolicySpec> {
-    for _ in 0..MAX_ATTEMPTS {
-        let stored = with_timeout(api.get_opt(name)).await?;
-        let new = || {
-            DynamicObject::new(name, &ApiResource::erase::<RoutePolicy>(&()))
-                .data(json!({"spec": {}}))
-        };
-        let (is_new, mut policy) = (stored.is_none(), stored.unwrap_or_else(new));
-        let (before, mut keys) =
-            (RoutePolicySpec::parse(policy.data["spec"].clone()), keys_of(&policy).to_vec());
+    let with_keys = |policy: &mut DynamicObject| {
+        let mut keys = keys_of(policy).to_vec();
         change(&mut keys)?;
         // The list stays even when it is empty, or revoking the last key would open the routes.
         policy.data["spec"]["apiKeys"] = keys.into();
-        let params =
-            PostParams { field_manager: Some("kubectl-fissile".to_owned()), ..Default::default() };
-        let written = match is_new {
-            true => with_timeout(api.create(&params, &policy)).await,
-            false => with_timeout(api.replace(name, &params, &policy)).await,
-        };
-        match written {
-            Err(error) if status_of(&error) == Some(409) => {}
-            written => return written.map(|_| before.unwrap_or_default()),
-        }
-    }
-    bail!("RoutePolicy {name} keeps changing; try again")
+        Ok(())
+    };
+    let (before, _) = resources::edit::<RoutePolicySpec>(cluster, name, with_keys).await?;
+    Ok(before
+        .and_then(|it| RoutePolicySpec::parse(it.data["spec"].clone()).ok())
+        .unwrap_or_default())
 }
 
 fn print_keys(policies: &[DynamicObject], format: Format) -> anyhow::Result<Outcome> {

@@ -1,10 +1,11 @@
-//! `kubectl fissile`: shows tenants, explains why a function does not serve, and helps to migrate.
+//! `kubectl fissile`: deploys functions, shows tenants, explains why a function does not serve, and helps to migrate.
 //!
 //! ```text
 //! invoke, publish, dlq --- the API server's proxy --> the tenant API -----+
 //! tenants --------- port-forward --> gRPC Status, storagesvc's metrics --+
 //! why --url ------- port-forward --> a router's gRPC Routes -------------+
 //! move-archives --- port-forward --> two storagesvcs --------------------+--> table or JSON
+//! deploy, logs ----- the API server, and the tenant API ------------------+
 //! usage ----------- the tenant API, or a port-forward to eventing --------+
 //! why, preflight, versions, rollback, key -> the API server -------------+
 //! ```
@@ -12,12 +13,15 @@
 mod archives;
 mod cluster;
 mod complete;
+mod deploy;
 mod events;
 mod forward;
 mod keys;
+mod logs;
 mod output;
 mod preflight;
 mod releases;
+mod resources;
 mod tenants;
 mod usage;
 mod why;
@@ -36,10 +40,10 @@ const EXIT_CODES: &str = "Exit codes:
   0  done; `tenants` gives this whatever their state
   1  it found a fault: a broken link, an unmatched URL, a resource that would stop,
      a function that failed, an event that nothing reads, an id that is no dead letter,
-     or a version that does not serve after a rollback
+     or code that does not serve after a deploy or a rollback
   2  bad usage, or the request failed";
 
-/// Shows and explains Fissile's tenants.
+/// Deploys functions, and shows and explains Fissile's tenants.
 #[derive(Parser)]
 #[command(name = "kubectl-fissile", bin_name = "kubectl fissile", version, after_help = EXIT_CODES)]
 struct Arguments {
@@ -47,13 +51,17 @@ struct Arguments {
     command: Command,
     #[command(flatten)]
     access: cluster::Access,
-    /// The output format. Only `usage` has csv.
+    /// The output format. Only `usage` has csv, and only `deploy --dry-run` has yaml.
     #[arg(short, long, global = true, default_value = "table")]
     output: Output,
 }
 
 #[derive(Subcommand)]
 enum Command {
+    /// Create or update a function from a file or a folder, and wait until it serves.
+    Deploy(Box<deploy::DeployArgs>),
+    /// Print the log of a function's pods, including those that have gone.
+    Logs(logs::LogsArgs),
     /// List tenants with their phases, usage and last error. Use -n to show one tenant.
     Tenants {
         /// After listing, print each tenant again when its state changes.
@@ -98,11 +106,13 @@ enum Outcome {
 async fn run(Arguments { command, access, output }: Arguments) -> anyhow::Result<Outcome> {
     let cluster = Cluster::connect(access);
     let (any_format, output) = match command {
-        Command::Usage(_) => (output, Format::Table),
+        Command::Usage(_) | Command::Deploy(_) => (output, Format::Table),
         _ => (output, output.table_or_json()?),
     };
     match command {
         Command::Usage(args) => usage::run(&cluster.await?, args, any_format).await,
+        Command::Deploy(args) => deploy::run(&cluster.await?, *args, any_format).await,
+        Command::Logs(args) => logs::run(&cluster.await?, args, output).await,
         Command::Key(args) => keys::run(&cluster.await?, args, output).await,
         Command::Tenants { watch } => tenants::run(&cluster.await?, watch, output).await,
         Command::Why(args) => why::run(&cluster.await?, args, output).await,

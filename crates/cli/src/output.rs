@@ -13,6 +13,7 @@ pub enum Output {
     Table,
     Json,
     Csv,
+    Yaml,
 }
 
 /// The formats that every command has.
@@ -27,7 +28,7 @@ impl Output {
         match self {
             Self::Table => Ok(Format::Table),
             Self::Json => Ok(Format::Json),
-            Self::Csv => anyhow::bail!("this command prints only table or json"),
+            Self::Csv | Self::Yaml => anyhow::bail!("this command prints only table or json"),
         }
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::bail;
 use futures::future::OptionFuture;
-use rpc::v1::slots_server::SlotsServer;
+use rpc::v1::{kept_logs_server::KeptLogsServer, slots_server::SlotsServer};
 use runtime::{
     OnLapse, Server, Term,
     metering::TimeMeter,
@@ -22,6 +22,7 @@ use crate::{
         conditions, connectors::Connectors, network_policy::NetworkPolicies, tenant_ready, usage,
         versions, workloads,
     },
+    kept_logs::{self, LogKeeper, LogStore},
     loads::Loads,
     metrics::Metrics,
     outcomes::Outcomes,
@@ -41,6 +42,7 @@ struct App {
     network_policies: NetworkPolicies,
     connectors: Arc<Connectors>,
     slots: SlotsService,
+    logs: Arc<LogStore>,
     meter: Option<Arc<TimeMeter>>,
 }
 
@@ -71,8 +73,10 @@ pub async fn run(server: Server, settings: ExecutorSettings) -> anyhow::Result<(
 
     let (meter, _pods) = server.usage_store().map(|store| pod_time::follow(store, &caches)).unzip();
 
-    let app =
-        App { server, caches, network_policies, connectors, slots: SlotsService::default(), meter };
+    let (slots, logs) = (SlotsService::default(), Arc::<LogStore>::default());
+    let _expiring = AbortOnDropHandle::new(tokio::spawn(kept_logs::expire(logs.clone())));
+
+    let app = App { server, caches, network_policies, connectors, slots, logs, meter };
     let server = &app.server;
     let leading = async {
         server.shutdown.run_until_cancelled(server.synced()).await;
@@ -86,7 +90,8 @@ pub async fn run(server: Server, settings: ExecutorSettings) -> anyhow::Result<(
         OptionFuture::from(app.meter.as_deref().map(TimeMeter::finish)).await;
         Ok(())
     };
-    server.serve(Routes::new(SlotsServer::new(app.slots.clone())), leading).await
+    let grpc = Routes::new(SlotsServer::new(app.slots.clone()));
+    server.serve(grpc.add_service(KeptLogsServer::from_arc(app.logs.clone())), leading).await
 }
 
 impl App {
@@ -95,11 +100,14 @@ impl App {
         let Self { server, caches, .. } = self;
         let manager = &server.manager;
         let (placement, waiting) = (server.placement.clone(), caches.metrics.queue("writes"));
+        let (logs, _deletions) =
+            LogKeeper::follow(term.client.clone(), caches.clone(), self.logs.clone());
         let cx = Arc::new(Context {
             client: term.client_through(|client| writes::fair_client(client, placement, waiting)),
             caches: caches.clone(),
             configs: Configs::new(term.client.clone()),
             loads: Loads::default(),
+            logs,
             outcomes: Outcomes::default(),
             package_edits: RecentEdits::follow(&caches.packages),
             sleep: Sleep::begin_term(),

@@ -24,6 +24,7 @@ mod controllers;
 mod definition;
 mod delay_queue;
 mod effects;
+mod kept_logs;
 mod loads;
 mod manifests;
 mod metrics;

@@ -77,7 +77,9 @@ fn is_edit(old: &Package, new: &Package) -> bool {
     let asked = is == Some(BuildStatus::Pending)
         && was != is
         && old.status.conditions == new.status.conditions;
-    asked || (old.generation != new.generation && !delivered)
+    // `kubectl fissile deploy` waits for the status, and retries after a conflict.
+    let is_from_deploy = new.spec.as_ref().is_ok_and(|it| it.is_from_deploy);
+    asked || (old.generation != new.generation && !delivered && !is_from_deploy)
 }
 
 /// The `PackageReady` condition, which is added by the first build. It is not changed while a build

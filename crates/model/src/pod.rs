@@ -35,6 +35,8 @@ pub struct FunctionPod {
     pub function: Option<FunctionKey>,
     pub revision: Arc<str>,
     pub hosted: Vec<HostedFunction>,
+    /// The name of the function's container.
+    pub container: Arc<str>,
     /// Where the function listens.
     pub address: Option<SocketAddr>,
     /// The function's container runs.

@@ -87,17 +87,22 @@ impl Hosts {
         }
     }
 
+    /// The hosts on which only this tenant's triggers match, sorted.
+    pub fn owned_by(&self, tenant: &str) -> Vec<String> {
+        let under_domain = self.suffix.iter().map(|suffix| format!("{tenant}{suffix}"));
+        let assigned = self.assigned.get(tenant).into_iter().flatten().cloned();
+        let mut own: Vec<_> = under_domain.chain(assigned).collect();
+        own.sort();
+        own.dedup();
+        own
+    }
+
     /// The hosts to publish for an Ingress or HTTPRoute that asks for `requested`. An empty list
     /// means any host.
     pub fn to_publish(&self, tenant: &str, requested: &[String]) -> Result<Vec<String>, HostError> {
         if requested.is_empty() && !self.shares_routes {
             self.scopes(tenant, "")?;
-            let under_domain = self.suffix.iter().map(|suffix| format!("{tenant}{suffix}"));
-            let assigned = self.assigned.get(tenant).into_iter().flatten().cloned();
-            let mut own: Vec<_> = under_domain.chain(assigned).collect();
-            own.sort();
-            own.dedup();
-            return Ok(own);
+            return Ok(self.owned_by(tenant));
         }
         for host in requested {
             let host = super::normalize_host(host);

@@ -148,7 +148,12 @@ pub async fn run(server: Server, settings: RouterSettings) -> anyhow::Result<()>
         mcp: Mcp::new(&settings.mcp, routes.clone(), enforcer.clone()),
         enforcer,
         routes: routes.clone(),
-        tenant_api: TenantApi { routes: routes.clone(), events: events.clone(), tokens },
+        tenant_api: TenantApi {
+            routes: routes.clone(),
+            events: events.clone(),
+            executors: PeerPool::new(server.peers.clone(), Component::Executor),
+            tokens,
+        },
         events,
         unmatched: server.metrics.add(
             "fissile_unmatched_calls",

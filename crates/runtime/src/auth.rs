@@ -42,6 +42,7 @@ fn permission_for(path: &str) -> Option<Permission> {
         _ if path.starts_with("/fissile.v1.Slots/") => ("create", "slots"),
         _ if path.starts_with("/fissile.v1.Events/") => ("create", "events"),
         _ if path.starts_with("/fissile.v1.Deliveries/") => ("create", "deliveries"),
+        _ if path.starts_with("/fissile.v1.KeptLogs/") => ("list", "keptlogs"),
         "/fissile.v1.UsageRecords/Add" => ("create", "usagerecords"),
         "/fissile.v1.Status/ListTenants" | "/fissile.v1.UsageRecords/List" => ("list", "tenants"),
         "/fissile.v1.Status/WatchTenants" => ("watch", "tenants"),

@@ -44,6 +44,8 @@ pub const PROTOCOL: &str = "fissile.io/protocol";
 pub const POLICY: &str = "fissile.io/policy";
 /// Annotation that a tenant sets on a CanaryConfig: the fewest calls on which a step is judged.
 pub const MIN_CALLS: &str = "fissile.io/min-calls";
+/// Annotation on a Package: the generation that `kubectl fissile deploy` has written.
+pub const DEPLOYED_GENERATION: &str = "fissile.io/deployed-generation";
 /// Annotation: the digest of a FunctionVersion's code, as in a `LoadRecord`.
 pub const CODE: &str = "fissile.io/code";
 /// Annotation: `true` on a FunctionVersion whose code has failed to load.

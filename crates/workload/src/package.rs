@@ -14,6 +14,8 @@ pub struct PackageSummary {
     /// The digest of the deployment archive, if there is one.
     pub deployment: Option<String>,
     pub has_source: bool,
+    /// Whether `kubectl fissile deploy` made the last edit. Set only by [`stored`](Self::stored).
+    pub is_from_deploy: bool,
     /// Set only by [`stored`](Self::stored).
     pub archive: Option<Arc<InlineArchive>>,
 }
@@ -31,7 +33,9 @@ impl PackageSummary {
                 Some(Content::Url(url)) => InlineArchive::url(url, &spec.deployment.checksum.sum),
                 Some(Content::Oci(_)) | None => None,
             };
-            Ok(Self { archive: archive.map(Arc::new), ..summary })
+            let deployed = crate::annotation(metadata, crate::keys::DEPLOYED_GENERATION);
+            let is_from_deploy = deployed.is_some_and(|it| it.parse().ok() == metadata.generation);
+            Ok(Self { archive: archive.map(Arc::new), is_from_deploy, ..summary })
         })
     }
 
@@ -44,7 +48,12 @@ impl PackageSummary {
         check_archive("spec.source", &spec.source)?;
         check_archive("spec.deployment", &spec.deployment)?;
         let deployment = (!spec.deployment.is_empty()).then(|| spec.deployment.digest());
-        Ok(Self { deployment, has_source: !spec.source.is_empty(), archive: None })
+        Ok(Self {
+            deployment,
+            has_source: !spec.source.is_empty(),
+            is_from_deploy: false,
+            archive: None,
+        })
     }
 }
 

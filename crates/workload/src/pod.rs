@@ -75,6 +75,7 @@ fn function_pod(pod: &Pod, placement: &Placement) -> FunctionPod {
         function: function_of(pod.labels()).filter(belongs),
         revision: annotation(keys::REVISION).into(),
         hosted: hosted.collect(),
+        container: annotation(keys::MAIN_CONTAINER).into(),
         address,
         started,
         healthy: started && statuses.iter().all(|status| status.ready || status.name == FETCHER),

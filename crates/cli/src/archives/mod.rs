@@ -3,6 +3,7 @@
 //! Fission and Fissile have the same storage API, so it works in either direction. Nothing is
 //! deleted.
 
+pub mod form;
 mod storage;
 
 use anyhow::{Context, ensure};
@@ -38,7 +39,7 @@ pub fn stored_in(url: &str) -> Option<(String, String)> {
     let uri: Uri = url.parse().ok()?;
     let name = uri.host()?.strip_prefix("storagesvc.")?;
     let (install_namespace, domain) = name.split_once('.').unwrap_or((name, "svc"));
-    let is_archive = uri.path() == storage::ROUTE && uri.query()?.starts_with("id=");
+    let is_archive = uri.path() == form::ROUTE && uri.query()?.starts_with("id=");
     let target = uri.path_and_query()?.to_string();
     (is_archive && domain.starts_with("svc")).then(|| (install_namespace.to_owned(), target))
 }

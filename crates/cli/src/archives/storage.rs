@@ -6,12 +6,11 @@ use std::time::Duration;
 use anyhow::{Context, bail};
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
-use http::{Request, header, request::Builder};
+use http::{Request, request::Builder};
 use http_body_util::{BodyExt, Empty, Limited, StreamBody};
 use hyper::body::{Body, Frame, Incoming};
 use k8s_openapi::api::core::v1::{Pod, Secret};
 use kube::Api;
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use ring::digest::{self, Digest, SHA256};
 use runtime::hmac::Secrets;
 use tokio::{
@@ -21,17 +20,16 @@ use tokio::{
 };
 use tokio_util::io::ReaderStream;
 
+use super::form::{Framing, ROUTE, archive_url};
 use crate::{
     cluster::{Cluster, with_timeout},
     forward,
 };
 
-pub const ROUTE: &str = "/v1/archive";
 const PORT: u16 = 8000;
 const STALL_TIMEOUT: Duration = Duration::from_secs(60);
 const TRANSFER_TIMEOUT: Duration = Duration::from_secs(1800);
 const MAX_RESPONSE_BYTES: usize = 4096;
-const QUERY_ENCODE_SET: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
 
 pub struct Storage<'a> {
     pub install_namespace: &'a str,
@@ -44,15 +42,10 @@ pub struct Storage<'a> {
 
 /// An archive on disk, ready to be sent as a form. The signature needs the form's hash beforehand.
 pub struct Form {
-    boundary: String,
+    framing: Framing,
     file: File,
     size: u64,
     hash: Digest,
-}
-
-fn form_delimiters(boundary: &str) -> [String; 2] {
-    let field = r#"Content-Disposition: form-data; name="uploadfile"; filename="archive""#;
-    [format!("--{boundary}\r\n{field}\r\n\r\n"), format!("\r\n--{boundary}--\r\n")]
 }
 
 /// The Secret from which a storagesvc takes its key. An operator may have named another.
@@ -89,8 +82,8 @@ impl<'a> Storage<'a> {
     pub async fn download(&self, target: &str) -> anyhow::Result<Form> {
         let nothing = digest::digest(&SHA256, b"");
         let mut body = self.send(Request::get(target), Empty::<Bytes>::new(), &nothing).await?;
-        let boundary = format!("{:032x}", fastrand::u128(..));
-        let [opening, closing] = form_delimiters(&boundary);
+        let framing = Framing::new();
+        let [opening, closing] = framing.delimiters();
         let (mut file, mut size) = (File::from_std(tempfile::tempfile()?), 0);
         let mut hash = digest::Context::new(&SHA256);
         hash.update(opening.as_bytes());
@@ -105,29 +98,18 @@ impl<'a> Storage<'a> {
         hash.update(closing.as_bytes());
         file.flush().await.context("cannot write a temporary file")?;
         file.rewind().await?;
-        Ok(Form { boundary, file, size, hash: hash.finish() })
+        Ok(Form { framing, file, size, hash: hash.finish() })
     }
 
     /// Returns the URL to put in the Package.
-    pub async fn upload(
-        &self,
-        Form { boundary, file, size, hash }: Form,
-    ) -> anyhow::Result<String> {
-        let [opening, closing] = form_delimiters(&boundary);
-        let request = Request::post(ROUTE)
-            .header(header::CONTENT_TYPE, format!("multipart/form-data; boundary={boundary}"))
-            .header(header::CONTENT_LENGTH, size + (opening.len() + closing.len()) as u64)
-            .header("x-file-size", size);
-        let [opening, closing] = [opening, closing].map(|text| stream::iter([Ok(text.into())]));
+    pub async fn upload(&self, Form { framing, file, size, hash }: Form) -> anyhow::Result<String> {
+        let request = framing.describe(Request::post(ROUTE), size);
+        let [opening, closing] = framing.delimiters().map(|text| stream::iter([Ok(text.into())]));
         let pieces = opening.chain(ReaderStream::with_capacity(file, 64 << 10)).chain(closing);
         let answer = self.send(request, StreamBody::new(pieces.map_ok(Frame::data)), &hash).await?;
         let answer: serde_json::Value = serde_json::from_str(&text_of(answer).await)?;
         let id = answer["id"].as_str().context("the answer names no archive")?;
-        Ok(format!(
-            "http://storagesvc.{}{ROUTE}?id={}",
-            self.install_namespace,
-            utf8_percent_encode(id, QUERY_ENCODE_SET)
-        ))
+        Ok(archive_url(self.install_namespace, id))
     }
 
     async fn send<B>(&self, request: Builder, body: B, hash: &Digest) -> anyhow::Result<Incoming>

@@ -6,56 +6,16 @@ mod versions;
 
 use std::time::Duration;
 
-use anyhow::{Context, anyhow};
-use fission_api::{Function, FunctionAlias, FunctionVersion, Object, Spec, VersionSpec};
-use kube::{
-    Api, ResourceExt,
-    api::{ApiResource, DynamicObject},
-};
-use serde_json::json;
+use fission_api::{Function, FunctionAlias, FunctionVersion, VersionSpec};
+use kube::ResourceExt;
 use tokio::time::{Instant, sleep};
 use workload::{annotation, keys};
 
-use crate::cluster::{Cluster, is_name, list, status_of, with_timeout};
+use crate::{cluster::Cluster, resources::list_kind};
 pub use versions::{VersionsArgs, run as versions};
 
-/// The admission policy `dropped-fields` knows this name.
-const FIELD_MANAGER: &str = "kubectl-fissile";
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
 const MAX_WAIT: Duration = Duration::from_mins(3);
-
-/// An object as it is stored, with the fields that Fissile does not know.
-fn raw_api<S: Spec>(cluster: &Cluster) -> Api<DynamicObject> {
-    Api::namespaced_with(
-        cluster.client.clone(),
-        cluster.namespace(),
-        &ApiResource::erase::<Object<S>>(&()),
-    )
-}
-
-async fn find_raw<S: Spec>(cluster: &Cluster, name: &str) -> anyhow::Result<Option<DynamicObject>> {
-    if is_name(name) { with_timeout(raw_api::<S>(cluster).get_opt(name)).await } else { Ok(None) }
-}
-
-async fn get_raw<S: Spec>(cluster: &Cluster, name: &str) -> anyhow::Result<DynamicObject> {
-    let missing = || format!("there is no {} {name} in namespace {}", S::KIND, cluster.namespace());
-    find_raw::<S>(cluster, name).await?.with_context(missing)
-}
-
-fn parse<S: Spec>(raw: &DynamicObject) -> anyhow::Result<Object<S>> {
-    Ok(serde_json::from_value(json!(raw))?)
-}
-
-async fn list_kind<S: Spec>(cluster: &Cluster) -> anyhow::Result<Vec<Object<S>>> {
-    let listed = list(&Api::namespaced(cluster.client.clone(), cluster.namespace()), "").await;
-    listed.map_err(|error| match status_of(&error) {
-        Some(404) => anyhow!(
-            "this cluster has no CRD for {}; the operator can apply Fissile's CRDs",
-            S::KIND
-        ),
-        _ => error,
-    })
-}
 
 /// Polls until `check` gives a value. `None` means that it has given none in `MAX_WAIT`.
 async fn poll<T>(

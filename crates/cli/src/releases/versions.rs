@@ -6,11 +6,12 @@ use kube::api::{Patch, PatchParams};
 use serde_json::json;
 use workload::{annotation, keys};
 
-use super::{Version, get_raw, list_kind, parse, poll, raw_api};
+use super::{Version, poll};
 use crate::{
     Outcome,
     cluster::{Cluster, with_timeout},
     output::{self, Format, Table, cell, items, printable, text},
+    resources::{get_raw, list_kind, parse, raw_api},
 };
 
 /// Of a digest, `sha256:` and twelve digits.

@@ -34,7 +34,7 @@ pub struct UsageArgs {
     by: Period,
 }
 
-fn parse_time(text: &str) -> anyhow::Result<Timestamp> {
+pub fn parse_time(text: &str) -> anyhow::Result<Timestamp> {
     let text = text.trim();
     let days = || {
         Some(std::time::Duration::from_hours(
@@ -56,6 +56,7 @@ pub async fn run(cluster: &Cluster, args: UsageArgs, output: Output) -> anyhow::
         args.until.is_none_or(|until| args.since < until),
         "--until must be later than --since"
     );
+    ensure!(output != Output::Yaml, "this command prints only table, json or csv");
     let mut report = Report::new(args.by, args.since);
     match args.all_namespaces {
         true => read_all(cluster, &args, &mut report).await?,

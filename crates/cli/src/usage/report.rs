@@ -83,7 +83,7 @@ impl Report {
             Output::Table if self.rows.is_empty() => {
                 eprintln!("No usage was recorded since {}.", self.since)
             }
-            Output::Table => {
+            Output::Table | Output::Yaml => {
                 let heading = [
                     "START (UTC)",
                     "FUNCTION",

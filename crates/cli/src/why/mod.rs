@@ -58,7 +58,7 @@ pub async fn run(cluster: &Cluster, args: WhyArgs, format: Format) -> anyhow::Re
                 printable(&link.fix)
             ),
             None => format!(
-                "\nNo link is broken. A 429 names its cause in the body.\nFor errors in the code: kubectl logs -n {} -l functionName={name}",
+                "\nNo link is broken. A 429 names its cause in the body.\nFor errors in the code: kubectl fissile logs -n {} {name}",
                 cluster.namespace()
             ),
         })?;

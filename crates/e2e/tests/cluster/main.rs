@@ -89,6 +89,13 @@ mod functions {
 
 mod nodes;
 
+/// A tenant's tools, on the default install.
+mod plugin {
+    mod deploy;
+    mod guide;
+    mod logs;
+}
+
 /// RoutePolicies, on the default install.
 mod policies {
     mod admission;

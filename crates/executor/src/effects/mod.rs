@@ -58,6 +58,7 @@ impl TaskRunner {
                 with_retry(retry, || pods::patch(cx, function, &pod, &patch)).await.into()
             }
             Task::Delete(pod, grace, retry) => {
+                cx.logs.keep_before_deletion(function, &pod).await;
                 with_retry(retry, || pods::delete(cx, &pod, grace)).await.into()
             }
             Task::Scale { deployment, replicas } => {

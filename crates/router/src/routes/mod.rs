@@ -254,6 +254,10 @@ impl Routes {
         Some(TenantId { uid: self.tenants.get(name)?.uid.to_string(), name: name.to_owned() })
     }
 
+    pub fn hosts_of(&self, tenant: &str) -> Vec<String> {
+        self.table.hosts().owned_by(tenant)
+    }
+
     pub fn applied(&self, tenant: &str) -> Arc<TenantRoutes> {
         self.tenants.get(tenant).map(|applied| applied.clone()).unwrap_or_default()
     }

@@ -1,15 +1,23 @@
 //! The tenant API, and the part of it that Fission serves on the internal port.
 
+mod archives;
+mod logs;
 mod tokens;
 
 use std::{net::IpAddr, sync::Arc};
 
-use axum::{extract::Request, response::Response};
+use axum::{
+    Json,
+    extract::Request,
+    response::{IntoResponse, Response},
+};
 use connector_api::{ADD_DEAD_LETTER_PATH, MESSAGES_PATH};
-use http::Method;
+use http::{HeaderValue, Method};
 use invoker::{Callee, Failure};
-use model::{Fault, split_qualifier};
+use model::{Fault, events::TOKEN, split_qualifier};
 use rpc::v1::TenantId;
+use runtime::PeerPool;
+use serde_json::json;
 
 use self::tokens::Right;
 use crate::{
@@ -28,6 +36,7 @@ const FUNCTION_PATHS: [(&str, Purpose); 3] = [
 pub struct TenantApi {
     pub routes: Arc<Routes>,
     pub events: Arc<Events>,
+    pub executors: PeerPool,
     pub tokens: Tokens,
 }
 
@@ -54,6 +63,10 @@ pub enum Answer {
 }
 
 enum Operation {
+    /// With the token of the caller.
+    Upload(HeaderValue),
+    Logs(String),
+    Hosts,
     Publish(String),
     Look(String),
     List,
@@ -63,9 +76,12 @@ enum Operation {
 }
 
 impl Operation {
-    fn of_path(path: &str) -> Option<Self> {
+    fn of_path(path: &str, token: Option<HeaderValue>) -> Option<Self> {
         let named = |prefix| path.strip_prefix(prefix).map(str::to_owned);
         match path {
+            "/archives" => token.map(Self::Upload),
+            "/hosts" => Some(Self::Hosts),
+            _ if path.starts_with("/logs/") => named("/logs/").map(Self::Logs),
             "/usage" => Some(Self::Usage),
             "/dead-letters" => Some(Self::List),
             "/dead-letters/redrive" => Some(Self::Redrive),
@@ -87,6 +103,8 @@ impl Operation {
 
     fn right(&self) -> Right {
         match self {
+            Self::Upload(_) => Right::Manage,
+            Self::Logs(_) | Self::Hosts => Right::Read,
             Self::Publish(_) => Right::Call,
             Self::Look(_) | Self::List | Self::Usage => Right::Read,
             Self::Redrive | Self::Purge => Right::Manage,
@@ -96,6 +114,7 @@ impl Operation {
 
 impl TenantApi {
     pub async fn handle(&self, peer: IpAddr, mut request: Request) -> Result<Answer, Refusal> {
+        let token = request.headers().get(TOKEN).cloned();
         let account = self.tokens.take(peer, request.headers_mut()).await?;
         let path = request.uri().path();
         if let Some((prefix, purpose)) =
@@ -122,8 +141,8 @@ impl TenantApi {
                 request,
             });
         }
-        let operation = Operation::of_path(path).ok_or_else(|| {
-            let paths = "/functions/NAME, /topics/NAME, /invocations/ID, /dead-letters and /usage";
+        let operation = Operation::of_path(path, token).ok_or_else(|| {
+            let paths = "/functions/NAME, /topics/NAME, /invocations/ID, /archives, /logs/NAME, /hosts, /dead-letters and /usage";
             Refusal::new(Failure::NotFound, format_args!("the tenant API has the paths {paths}"))
         })?;
         account.require(operation.right())?;
@@ -156,6 +175,11 @@ impl TenantApi {
         }
         let events = &self.events;
         match operation {
+            Operation::Upload(token) => archives::upload(&token, request).await,
+            Operation::Logs(function) => logs::kept(&self.executors, tenant, function).await,
+            Operation::Hosts => {
+                Ok(Json(json!({"hosts": self.routes.hosts_of(&tenant.name)})).into_response())
+            }
             Operation::Publish(topic) => events.publish(tenant, &topic, request).await,
             Operation::Look(id) => events.invocation(tenant, &id).await,
             Operation::List => events.dead_letters(tenant, Parameters::of(request.uri())?).await,

@@ -23,9 +23,9 @@ const TOKEN_CACHE: TokenCacheLimits = TokenCacheLimits {
 pub enum Right {
     /// Call functions, and publish.
     Call,
-    /// Look up calls, dead letters and usage.
+    /// Look up calls, dead letters, logs and usage.
     Read,
-    /// Redrive and purge.
+    /// Upload, redrive and purge.
     Manage,
 }
 

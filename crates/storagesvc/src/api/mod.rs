@@ -117,7 +117,7 @@ impl Api {
         if matches!(credentials, Credentials::Verified(Caller::Fetcher(_))) {
             return Err(ApiError::Forbidden("the account fission-fetcher cannot upload"));
         }
-        if let Credentials::Verified(Caller::Builder(namespace)) = &credentials {
+        if let Credentials::Verified(Caller::Uploader(namespace)) = &credentials {
             self.auth.tenants.require(namespace).await?;
         }
         let form = Form::from_headers(&head.headers)?;

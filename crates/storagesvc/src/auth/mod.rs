@@ -24,8 +24,8 @@ pub enum Caller {
     Administrator,
     /// Holds this namespace's key.
     Namespace(NamespaceName),
-    /// The account of this tenant's builds.
-    Builder(NamespaceName),
+    /// The account of this tenant's builds, or that of its people.
+    Uploader(NamespaceName),
     /// The account of this tenant's function pods.
     Fetcher(NamespaceName),
 }
@@ -34,7 +34,7 @@ impl Caller {
     pub fn tenant(&self) -> Option<&NamespaceName> {
         match self {
             Self::Administrator => None,
-            Self::Namespace(name) | Self::Builder(name) | Self::Fetcher(name) => Some(name),
+            Self::Namespace(name) | Self::Uploader(name) | Self::Fetcher(name) => Some(name),
         }
     }
 

@@ -3,6 +3,7 @@
 use std::{net::IpAddr, time::Duration};
 
 use kube::Client;
+use model::events::CLIENT_ACCOUNT;
 use ns_lifecycle::Placement;
 use runtime::{ReviewError, TokenCache, TokenCacheLimits};
 use workload::{BUILDER_ACCOUNT, FETCHER_ACCOUNT};
@@ -44,7 +45,7 @@ impl Tokens {
         let user = user.ok_or(ReviewError::Denied(invalid))?;
         let caller = runtime::service_account(&user).and_then(|account| self.caller_of(account));
         caller.ok_or(ReviewError::Denied(ApiError::Forbidden(
-            "only the accounts fission-fetcher and fission-builder may use a token here",
+            "only the accounts fission-fetcher, fission-builder and fissile-client may use a token here",
         )))
     }
 
@@ -52,7 +53,8 @@ impl Tokens {
         let tenant = self.placement.tenant_of(namespace).parse().ok()?;
         match account {
             FETCHER_ACCOUNT => Some(Caller::Fetcher(tenant)),
-            BUILDER_ACCOUNT => Some(Caller::Builder(tenant)),
+            BUILDER_ACCOUNT => Some(Caller::Uploader(tenant)),
+            CLIENT_ACCOUNT => Some(Caller::Uploader(namespace.parse().ok()?)),
             _ => None,
         }
     }

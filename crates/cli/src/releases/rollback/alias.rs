@@ -11,7 +11,8 @@ use serde_json::json;
 use super::{Report, RollbackArgs, named};
 use crate::{
     cluster::{Cluster, with_timeout},
-    releases::{FIELD_MANAGER, Version, get_raw, parse, poll, raw_api},
+    releases::{Version, poll},
+    resources::{FIELD_MANAGER, get_raw, parse, raw_api},
 };
 
 /// An alias with two versions returns to its primary. Any other goes to the last one that it left.

@@ -1,6 +1,6 @@
 //! Gives a Function the spec and the built code of one of its versions.
 
-use anyhow::{Context, bail};
+use anyhow::{Context, ensure};
 use fission_api::{
     ExecutorType, Function, FunctionSpec, Package, PackageSpec, UNVERSIONED_FIELDS, VersionSpec,
     conditions::{ROLLED_OUT, reasons},
@@ -14,13 +14,13 @@ use serde_json::{Value, json};
 
 use super::{Report, RollbackArgs, named};
 use crate::{
-    cluster::{Cluster, status_of, with_timeout},
-    releases::{FIELD_MANAGER, Version, find_raw, get_raw, list_kind, parse, poll, raw_api},
+    cluster::{Cluster, with_timeout},
+    releases::{Version, poll},
+    resources::{edit, find_raw, get_raw, list_kind, parse, raw_api},
 };
 
 /// Annotation on a Package that a rollback has made: the version that it was copied from.
 const COPIED_FROM: &str = "fissile.io/copied-from";
-const MAX_WRITE_ATTEMPTS: u32 = 5;
 
 pub async fn roll_back(
     cluster: &Cluster,
@@ -107,22 +107,18 @@ async fn find_own_package(
     Ok(find_raw::<PackageSpec>(cluster, name).await?.filter(|it| users == 1 && !is_of_version(it)))
 }
 
-/// Returns the new generation. A status write may come between the read and the write.
+/// Returns the new generation.
 async fn replace_spec<S: fission_api::Spec>(
     cluster: &Cluster,
     name: &str,
     new: impl Fn(&Value) -> Value,
 ) -> anyhow::Result<Option<i64>> {
-    let params = PostParams { field_manager: Some(FIELD_MANAGER.to_owned()), dry_run: false };
-    for _ in 0..MAX_WRITE_ATTEMPTS {
-        let mut object = get_raw::<S>(cluster, name).await?;
+    let replace = |object: &mut DynamicObject| {
+        ensure!(object.uid().is_some(), "{} {name} has been deleted", S::KIND);
         object.data["spec"] = new(&object.data["spec"]);
-        match with_timeout(raw_api::<S>(cluster).replace(name, &params, &object)).await {
-            Err(error) if status_of(&error) == Some(409) => {}
-            written => return Ok(written?.metadata.generation),
-        }
-    }
-    bail!("something else keeps changing {} {name}", S::KIND)
+        Ok(())
+    };
+    Ok(edit::<S>(cluster, name, replace).await?.1.metadata.generation)
 }
 
 /// The Function cannot share the version's own Package, which later updates would have to change.

@@ -8,11 +8,12 @@ use fission_api::{AliasSpec, FunctionSpec, Spec};
 use kube::{ResourceExt, api::DynamicObject};
 use serde_json::json;
 
-use super::{Version, find_raw, gitops};
+use super::{Version, gitops};
 use crate::{
     Outcome,
     cluster::Cluster,
     output::{self, Format, printable},
+    resources::find_raw,
 };
 
 #[derive(clap::Args)]

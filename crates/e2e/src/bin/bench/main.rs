@@ -29,6 +29,8 @@ enum Part {
     Cold,
     /// Default settings: a client that alternates between two routers, and bursts.
     Defaults,
+    /// A saved edit under `kubectl fissile deploy --watch`.
+    Deploys,
     /// Asynchronous calls on SQLite and on PostgreSQL.
     Events,
     /// What API keys, tokens and TLS add to a warm call, and memory under a million callers.
@@ -107,6 +109,7 @@ async fn main() -> Result<()> {
         Part::Calls => parts::calls::run(&bench).await,
         Part::Cold => parts::cold::run(&bench).await,
         Part::Defaults => parts::defaults::run(&bench).await,
+        Part::Deploys => parts::deploys::run(&bench).await,
         Part::Events => parts::events::run(&bench).await,
         Part::Policies => parts::policies::run(&bench).await,
         Part::Scheduler => Ok(()),

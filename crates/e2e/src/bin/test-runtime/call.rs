@@ -133,6 +133,9 @@ pub async fn answer(
             .send_to(format!("{id} {}", loaded.code).as_bytes(), witness)
             .map_err(error_response)?;
     }
+    if let Some(line) = options.text("print") {
+        println!("{line}");
+    }
     if options.text("refuse").is_some() {
         return Ok((StatusCode::PAYLOAD_TOO_LARGE, [("connection", "close")]).into_response());
     }

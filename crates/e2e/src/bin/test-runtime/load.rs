@@ -85,6 +85,7 @@ async fn load(
 ) -> Result<(), ErrorResponse> {
     let code = read(&order.filepath).map_err(error_response)?;
     if code.starts_with(FAIL_TO_LOAD) {
+        eprintln!("{code}");
         return Err(error_response(code));
     }
     if let Some(seconds) = code.strip_prefix(DELAY_LOAD) {

@@ -17,6 +17,7 @@
 //! | `discard` | answers with the length of the request's body |
 //! | `id=ID` | names the call |
 //! | `witness=ADDRESS` | sends a datagram with the id and the code there |
+//! | `print=LINE` | writes a line to the log |
 //! | `refuse` | answers 413 without reading the body, and closes the connection |
 //! | `hold` | waits to be released |
 //! | `sleep=MILLISECONDS` | waits |

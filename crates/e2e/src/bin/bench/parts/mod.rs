@@ -2,6 +2,7 @@ pub mod brokers;
 pub mod calls;
 pub mod cold;
 pub mod defaults;
+pub mod deploys;
 pub mod events;
 pub mod policies;
 pub mod portable;

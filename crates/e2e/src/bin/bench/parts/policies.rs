@@ -139,6 +139,7 @@ async fn compare_builds(
     fs::copy(program, &copy).context("cannot read BENCH_OTHER_ROUTER")?;
     let (mut labels, mut spec) = (pod["metadata"]["labels"].clone(), pod["spec"].clone());
     labels["pod-template-hash"] = OTHER.into();
+    (spec["affinity"], spec["topologySpreadConstraints"]) = (json!({}), json!([]));
     let volume = json!({"name": OTHER, "hostPath": {"path": copy}});
     spec["volumes"].as_array_mut().context("no volumes")?.push(volume);
     let mounts = spec["containers"][0]["volumeMounts"].as_array_mut().context("no mounts")?;

@@ -1,0 +1,251 @@
+//! `logs`: the lines of a function's pods, and of those that have gone, in the order of time.
+
+mod build;
+mod merge;
+mod pods;
+
+use std::{collections::HashSet, time::Duration};
+
+use anyhow::ensure;
+use fission_api::{FunctionSpec, PackageSpec, labels};
+use futures::{
+    StreamExt, TryStreamExt,
+    stream::{self, LocalBoxStream, SelectAll},
+};
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Pod;
+use kube::{Api, ResourceExt, api::LogParams};
+use ns_lifecycle::describe_error;
+use tokio::time::{Instant, timeout_at};
+use workload::keys;
+
+use self::merge::{Line, Merger};
+use crate::{
+    Outcome,
+    cluster::{Cluster, list},
+    events::client::{TenantApi, segment},
+    output::{self, Format, items, text},
+    resources::{find_raw, get},
+};
+pub use build::BuildLog;
+
+/// Each takes a connection to the API server. The newest are read.
+const MAX_PODS: usize = 100;
+const PARALLEL_READS: usize = 8;
+/// While following, lines wait this long for earlier ones of other pods.
+const ORDERING_DELAY: Duration = Duration::from_millis(200);
+const MAX_WAITING_LINES: usize = 10_000;
+/// New pods are looked for after this many of those waits.
+const WAITS_PER_POLL: usize = 5;
+
+#[derive(clap::Args)]
+pub struct LogsArgs {
+    function: String,
+    /// Go on printing new lines, of new pods too.
+    #[arg(short, long)]
+    follow: bool,
+    /// Only lines from this time on: a time ago such as 10m, a date, or a time.
+    #[arg(long, value_parser = crate::usage::parse_time)]
+    since: Option<Timestamp>,
+    /// The most lines to read of each pod's past.
+    #[arg(long, default_value_t = 5000, value_parser = clap::value_parser!(i64).range(0..=1_000_000))]
+    tail: i64,
+    /// Only lines that contain this value of the header X-Fission-Request-Id.
+    #[arg(long, value_name = "ID")]
+    request_id: Option<String>,
+    /// Print the log of the function's build instead. A running build is followed to its end.
+    #[arg(long, conflicts_with_all = ["since", "request_id"])]
+    build: bool,
+}
+
+pub async fn run(cluster: &Cluster, args: LogsArgs, format: Format) -> anyhow::Result<Outcome> {
+    if args.build {
+        ensure!(format == Format::Table, "--build prints only text");
+        // The first build of `deploy` comes before its Function.
+        let function = find_raw::<FunctionSpec>(cluster, &args.function).await?;
+        let package = function
+            .as_ref()
+            .map_or(&*args.function, |it| text(&it.data["spec"]["package"]["packageref"]["name"]));
+        let has_source =
+            get::<PackageSpec>(cluster, package).await?.spec.is_ok_and(|it| !it.source.is_empty());
+        ensure!(has_source, "Package {package} has no source, so it is not built");
+        BuildLog::new(cluster, package, output::print).print_all().await?;
+        return Ok(Outcome::Success);
+    }
+    let api = Api::namespaced(cluster.client.clone(), cluster.namespace());
+    let mut reader = Reader {
+        cluster,
+        args: &args,
+        api,
+        merger: Merger::default(),
+        tenant_api: None,
+        has_warned: false,
+    };
+    let pods = reader.pods().await?;
+    reader.read_past(&pods).await?;
+    let kept = reader.read_kept(&HashSet::new()).await;
+    if pods.is_empty() && kept == 0 {
+        get::<FunctionSpec>(cluster, &args.function).await?;
+    }
+    if reader.print(format)? == 0 && !args.follow {
+        eprintln!(
+            "No lines found. {} has {} pods, and the logs of {kept} earlier ones are kept.",
+            args.function,
+            pods.len()
+        );
+    }
+    if args.follow {
+        reader.follow(format).await?;
+    }
+    Ok(Outcome::Success)
+}
+
+struct Reader<'a> {
+    cluster: &'a Cluster,
+    args: &'a LogsArgs,
+    api: Api<Pod>,
+    merger: Merger,
+    tenant_api: Option<TenantApi>,
+    has_warned: bool,
+}
+
+fn container_of(pod: &Pod) -> &str {
+    pod.annotations().get(keys::MAIN_CONTAINER).map_or("", String::as_str)
+}
+
+impl Reader<'_> {
+    /// The function's own pods, and the shared pod that holds it.
+    async fn pods(&self) -> anyhow::Result<Vec<Pod>> {
+        let (name, mut pods) = (&self.args.function, list(&self.api, labels::EXECUTOR_TYPE).await?);
+        let hosts_it = |(key, value): (&String, &String)| {
+            key.starts_with(keys::HOSTED_PREFIX) && value.split('/').next() == Some(name)
+        };
+        pods.retain(|pod| {
+            pod.labels().get(labels::FUNCTION_NAME) == Some(name)
+                || pod.annotations().iter().any(hosts_it)
+        });
+        pods.sort_by_key(|pod| std::cmp::Reverse(pod.creation_timestamp()));
+        pods.truncate(MAX_PODS);
+        Ok(pods)
+    }
+
+    fn params(&self, pod: &Pod) -> LogParams {
+        LogParams {
+            container: Some(container_of(pod).to_owned()),
+            tail_lines: Some(self.args.tail),
+            ..LogParams::default()
+        }
+    }
+
+    async fn read_past(&mut self, pods: &[Pod]) -> anyhow::Result<()> {
+        let this = &*self;
+        let read = async |pod: &Pod| {
+            let has_restarted =
+                pods::status_of(pod, container_of(pod)).is_some_and(|it| it.restart_count > 0);
+            let mut all: Vec<Line> = Vec::new();
+            for previous in [true, false].into_iter().filter(|previous| has_restarted || !previous)
+            {
+                let after = all.last().map(|it| it.time).or(this.args.since);
+                let lines =
+                    pods::lines(&this.api, pod, LogParams { previous, ..this.params(pod) }, after)
+                        .await?;
+                all.extend(stream::iter(lines).flatten().collect::<Vec<_>>().await);
+            }
+            anyhow::Ok(all)
+        };
+        let lines =
+            stream::iter(pods).map(read).buffer_unordered(PARALLEL_READS).try_concat().await?;
+        lines.into_iter().for_each(|line| self.merger.add(line));
+        Ok(())
+    }
+
+    /// Returns how many logs are kept. The live ones are worth printing even if these cannot be read.
+    async fn read_kept(&mut self, followed: &HashSet<String>) -> usize {
+        let read = async {
+            // A token lasts ten minutes, so a failed request gets a new one the next time.
+            let api = match self.tenant_api.take() {
+                Some(api) => api,
+                None => TenantApi::to_view(self.cluster).await?,
+            };
+            let answer = api.get(&format!("/logs/{}", segment(&self.args.function))).await?;
+            self.tenant_api = Some(api);
+            anyhow::Ok(answer)
+        };
+        let answer = read.await.unwrap_or_else(|error| {
+            if !std::mem::replace(&mut self.has_warned, true) {
+                eprintln!(
+                    "warning: cannot read the logs of earlier pods: {}",
+                    output::printable(&describe_error(&*error))
+                );
+            }
+            Default::default()
+        });
+        self.has_warned |= self.tenant_api.is_some();
+        for kept in items(&answer["pods"]).iter().filter(|it| !followed.contains(text(&it["pod"])))
+        {
+            let pod = text(&kept["pod"]);
+            self.merger.add_log(pod, text(&kept["log"]));
+            if let Some(cause) = kept["cause"].as_str().filter(|it| !it.is_empty()) {
+                self.merger.add_log(
+                    pod,
+                    &format!("{} [fissile] {}", text(&kept["time"]), output::printable(cause)),
+                );
+            }
+        }
+        items(&answer["pods"]).len()
+    }
+
+    async fn follow(&mut self, format: Format) -> anyhow::Result<()> {
+        // An error is the name of a pod whose stream has ended.
+        let mut streams = SelectAll::<LocalBoxStream<Result<Line, String>>>::new();
+        let mut followed = HashSet::new();
+        loop {
+            for pod in self.pods().await? {
+                let name = pod.name_any();
+                if followed.contains(&name)
+                    || !pods::status_of(&pod, container_of(&pod)).is_some_and(pods::is_running)
+                {
+                    continue;
+                }
+                let (params, after) = (
+                    LogParams { follow: true, ..self.params(&pod) },
+                    self.merger.latest(&name).max(self.args.since),
+                );
+                if let Some(lines) = pods::lines(&self.api, &pod, params, after).await? {
+                    followed.insert(name.clone());
+                    streams.push(lines.map(Ok).chain(stream::iter([Err(name)])).boxed_local());
+                }
+            }
+            for _ in 0..WAITS_PER_POLL {
+                let deadline = Instant::now() + ORDERING_DELAY;
+                let mut arrivals = (&mut streams).chain(stream::pending()).take(MAX_WAITING_LINES);
+                while let Ok(Some(arrival)) = timeout_at(deadline, arrivals.next()).await {
+                    match arrival {
+                        Ok(line) => self.merger.add(line),
+                        Err(pod) => drop(followed.remove(&pod)),
+                    }
+                }
+                self.print(format)?;
+            }
+            self.read_kept(&followed).await;
+        }
+    }
+
+    /// Returns the number of lines.
+    fn print(&mut self, format: Format) -> anyhow::Result<usize> {
+        let mut lines = self.merger.take();
+        let id = self.args.request_id.as_deref().unwrap_or_default().trim();
+        lines.retain(|line| Some(line.time) >= self.args.since && line.message.contains(id));
+        for line in &lines {
+            // The random end of its name tells a pod from the others.
+            let pod = line.pod.rsplit('-').next().unwrap_or_default();
+            output::print(&match format {
+                Format::Json => serde_json::to_string(line)?,
+                Format::Table => {
+                    output::printable_lines(&format!("{:.3} {pod} {}", line.time, line.message))
+                }
+            })?;
+        }
+        Ok(lines.len())
+    }
+}
