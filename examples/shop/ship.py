@@ -1,9 +1,11 @@
 """The background job. Fissile calls it again if it fails."""
 
-from typing import Any
+import json
+
+from function import Request
 
 
-def main(request: Any) -> str:
-    order = request.json()
+def main(request: Request) -> str:
+    order = json.loads(request.body)
     print(f"shipping {order['item']} to {order['customer']}")
     return "shipped\n"

@@ -1,13 +1,15 @@
 """Takes an order from a caller with a key, and leaves the shipping to a background job."""
 
-from typing import Any
+import json
 
 import jobs
 
+from function import Request
 
-def main(request: Any) -> tuple[dict[str, str], int]:
+
+def main(request: Request) -> tuple[dict[str, str], int]:
     try:
-        item = request.json()["item"]
+        item = json.loads(request.body)["item"]
     except (ValueError, KeyError, TypeError):
         return {"error": 'Send JSON such as {"item": "tea"}.'}, 400
     order = {"item": item, "customer": request.headers["X-Fissile-Principal"]}

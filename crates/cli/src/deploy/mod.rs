@@ -9,7 +9,7 @@ mod wait;
 mod watch;
 mod writer;
 
-use std::path::Path;
+use std::{io::Write, path::Path};
 
 use anyhow::ensure;
 use fission_api::{EnvironmentSpec, FunctionSpec, HttpTriggerSpec, PackageSpec, TimeTriggerSpec};
@@ -124,7 +124,10 @@ async fn carry_out(
     };
     if let Some(image) = &args.image {
         writer
-            .write::<EnvironmentSpec>(&plan.environment, |it| Ok(edits::environment(image, it)))
+            .write::<EnvironmentSpec>(&plan.environment, |it| {
+                edits::environment(image, it);
+                Ok(())
+            })
             .await?;
     }
     let code = archive.as_ref().map(|archive| (archive, plan.builds));
@@ -132,12 +135,14 @@ async fn carry_out(
     if code.is_some() || (args.dry_run && plan.stored_package.is_some()) {
         has_changed = writer
             .write::<PackageSpec>(&plan.package, |it| {
-                Ok(edits::package(&plan.environment, code, it))
+                edits::package(&plan.environment, code, it);
+                Ok(())
             })
             .await?;
     }
     if waits && plan.builds && code.is_some() {
-        let mut log = BuildLog::new(cluster, &plan.package, |line| Ok(eprintln!("{line}")));
+        let mut log =
+            BuildLog::new(cluster, &plan.package, |line| writeln!(std::io::stderr(), "{line}"));
         let verdict =
             log.follow_during(wait::build(cluster, &plan.package, args.timeout)).await??;
         if has_changed || verdict.is_err() {
@@ -149,7 +154,8 @@ async fn carry_out(
     }
     writer
         .write::<FunctionSpec>(&args.name, |it| {
-            Ok(edits::function(args, &plan.environment, &plan.package, it))
+            edits::function(args, &plan.environment, &plan.package, it);
+            Ok(())
         })
         .await?;
     if let Some(name) = plan.route.as_ref().filter(|_| args.edits_route() || args.dry_run) {

@@ -29,10 +29,11 @@ impl Saves {
         let mut start = || {
             let code = code.canonicalize()?;
             // Editors replace a file, which would end a watch of the file itself.
-            anyhow::Ok(match code.parent().filter(|_| code.is_file()) {
-                Some(folder) => watcher.watch(folder, RecursiveMode::NonRecursive)?,
-                None => watcher.watch(&code, RecursiveMode::Recursive)?,
-            })
+            let (path, mode) = match code.parent().filter(|_| code.is_file()) {
+                Some(folder) => (folder, RecursiveMode::NonRecursive),
+                None => (&*code, RecursiveMode::Recursive),
+            };
+            watcher.watch(path, mode).map_err(anyhow::Error::from)
         };
         start().with_context(|| format!("cannot watch {}", code.display()))?;
         Ok(Self { changed, _watcher: watcher })

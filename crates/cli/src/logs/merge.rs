@@ -1,6 +1,6 @@
 //! Orders the lines of several pods by time. A pod's lines may come twice, from its log and from the kept copy.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use jiff::Timestamp;
 
@@ -22,6 +22,7 @@ impl Line {
 #[derive(Default)]
 pub struct Merger {
     latest: HashMap<String, Timestamp>,
+    notes: HashSet<(String, Timestamp)>,
     waiting: Vec<Line>,
 }
 
@@ -35,6 +36,13 @@ impl Merger {
         let latest = self.latest.entry(line.pod.clone()).or_insert(line.time);
         *latest = line.time.max(*latest);
         self.waiting.push(line);
+    }
+
+    /// Adds a line about a pod, once. It says nothing of how far the pod's own log has been read.
+    pub fn add_note(&mut self, line: Line) {
+        if self.notes.insert((line.pod.clone(), line.time)) {
+            self.waiting.push(line);
+        }
     }
 
     /// Adds the part of a pod's log that is new.

@@ -181,15 +181,16 @@ impl Reader<'_> {
             Default::default()
         });
         self.has_warned |= self.tenant_api.is_some();
-        for kept in items(&answer["pods"]).iter().filter(|it| !followed.contains(text(&it["pod"])))
-        {
-            let pod = text(&kept["pod"]);
-            self.merger.add_log(pod, text(&kept["log"]));
-            if let Some(cause) = kept["cause"].as_str().filter(|it| !it.is_empty()) {
-                self.merger.add_log(
-                    pod,
-                    &format!("{} [fissile] {}", text(&kept["time"]), output::printable(cause)),
-                );
+        for kept in items(&answer["pods"]) {
+            let (pod, cause) = (text(&kept["pod"]), text(&kept["cause"]));
+            if let Some(time) = text(&kept["time"]).parse().ok().filter(|_| !cause.is_empty()) {
+                self.merger.add_note(Line {
+                    time,
+                    pod: pod.to_owned(),
+                    message: format!("[fissile] {cause}"),
+                });
+            } else if !followed.contains(pod) {
+                self.merger.add_log(pod, text(&kept["log"]));
             }
         }
         items(&answer["pods"]).len()

@@ -62,6 +62,14 @@ impl LogKeeper {
             else {
                 return;
             };
+            // The kubelet often reports an exit only after the executor has deleted the pod.
+            if let Some(loss) = new.loss.as_ref().filter(|_| new.loss != old.loss) {
+                keeper.add(
+                    new,
+                    None,
+                    KeptLog { cause: loss.message.clone(), ..KeptLog::default() },
+                );
+            }
             if new.terminating && !old.terminating && new.functions().next().is_some() {
                 tokio::spawn(keeper.keep(new.clone(), None));
             }
@@ -79,9 +87,9 @@ impl LogKeeper {
     async fn keep(self: Arc<Self>, pod: Arc<FunctionPod>, function: Option<Arc<str>>) {
         let tenant = self.caches.placement.tenant_of(&pod.namespace);
         // The executor may read logs only in tenants' own namespaces.
-        let namespace =
-            self.caches.namespaces.get("", tenant).filter(|_| *tenant == *pod.namespace);
-        let Some(namespace) = namespace.filter(|_| self.is_first_time(&pod.uid)) else { return };
+        if *tenant != *pod.namespace || !self.is_first_time(&pod.uid) {
+            return;
+        }
         let Some(_permit) = self.reads.acquire(tenant, READ_TIMEOUT).await else { return };
         let mut log = String::new();
         let may_have_restarted = pod.restarts > 0 || pod.loss.is_some();
@@ -99,16 +107,27 @@ impl LogKeeper {
                 }
             }
         }
-        let cause = pod.loss.as_ref().map(|it| it.message.clone()).unwrap_or_default();
-        if !(log.is_empty() && cause.is_empty()) {
-            let functions = function.into_iter().chain(pod.functions().map(|it| it.name.clone()));
+        if !log.is_empty() {
+            self.add(
+                &pod,
+                function,
+                KeptLog { log: end_of(&log).to_owned(), ..KeptLog::default() },
+            );
+        }
+    }
+
+    fn add(&self, pod: &FunctionPod, function: Option<Arc<str>>, kept: KeptLog) {
+        let functions =
+            Vec::from_iter(function.into_iter().chain(pod.functions().map(|it| it.name.clone())));
+        let tenant =
+            self.caches.namespaces.get("", self.caches.placement.tenant_of(&pod.namespace));
+        if let Some(tenant) = tenant.filter(|_| !functions.is_empty()) {
             let kept = KeptLog {
                 pod: pod.name.to_string(),
                 time: Timestamp::now().as_millisecond(),
-                cause,
-                log: end_of(&log).to_owned(),
+                ..kept
             };
-            self.store.add(namespace.identity.uid.clone(), functions.collect(), kept);
+            self.store.add(tenant.identity.uid.clone(), functions, kept);
         }
     }
 

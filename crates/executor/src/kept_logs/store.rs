@@ -26,14 +26,17 @@ impl Entry {
     }
 }
 
-/// By the UID of the namespace, with the bytes of each, and the oldest entry first.
+/// One tenant's bytes, and its entries with the oldest first.
+type Entries = (usize, VecDeque<Entry>);
+
+/// By the UID of the namespace.
 #[derive(Default)]
-pub struct LogStore(Mutex<HashMap<Arc<str>, (usize, VecDeque<Entry>)>>);
+pub struct LogStore(Mutex<HashMap<Arc<str>, Entries>>);
 
 impl LogStore {
     pub fn add(&self, tenant_uid: Arc<str>, functions: Vec<Arc<str>>, log: KeptLog) {
         let (mut tenants, entry) = (self.0.lock(), Entry { functions, log });
-        let drop_oldest = |(bytes, entries): &mut (usize, VecDeque<Entry>)| {
+        let drop_oldest = |(bytes, entries): &mut Entries| {
             let freed = entries.pop_front().map_or(0, |it| it.bytes());
             *bytes -= freed;
             freed

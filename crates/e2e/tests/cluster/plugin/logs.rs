@@ -63,8 +63,7 @@ async fn a_crash_and_a_failed_load_leave_their_logs(executor: Executor) -> Resul
     function.heals().await?;
     function.call().query("print", "dying").query("exit", true).send().await?.expect_status(500)?;
     let has_cause = |lines: &[&str]| {
-        executor != Executor::Poolmgr
-            || lines.iter().any(|it| it.starts_with("[fissile]") && it.contains("code 1"))
+        lines.iter().any(|it| it.starts_with("[fissile]") && it.contains("code 1"))
     };
     has_lines(&tenant, "f", |lines| {
         lines.iter().filter(|it| **it == "dying").count() == 1 && has_cause(lines)
