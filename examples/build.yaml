@@ -18,9 +18,8 @@ kind: Package
 metadata:
   name: squares
 spec:
-  environment: {name: python-built, namespace: ""}
+  environment: {name: python-built}
   source:
-    type: literal
     # In base64:
     #   import os
     #   squares = [n * n for n in range(10)]
@@ -34,13 +33,9 @@ kind: Function
 metadata:
   name: squares
 spec:
-  environment: {name: python-built, namespace: ""}
+  environment: {name: python-built}
   package:
-    packageref: {name: squares, namespace: ""}
-  InvokeStrategy:
-    StrategyType: execution
-    ExecutionStrategy:
-      ExecutorType: poolmgr
+    packageref: {name: squares}
 ---
 apiVersion: fission.io/v1
 kind: HTTPTrigger
@@ -49,4 +44,4 @@ metadata:
 spec:
   relativeurl: /squares
   methods: [GET]
-  functionref: {type: name, name: squares}
+  functionref: {name: squares}

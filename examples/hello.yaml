@@ -15,9 +15,8 @@ kind: Package
 metadata:
   name: hello
 spec:
-  environment: {name: python, namespace: ""} # an empty namespace means this object's own
+  environment: {name: python}
   deployment:
-    type: literal
     # In base64:
     #   def main(request):
     #       name = request.query.get("name", "world")
@@ -30,13 +29,9 @@ kind: Function
 metadata:
   name: hello
 spec:
-  environment: {name: python, namespace: ""}
+  environment: {name: python}
   package:
-    packageref: {name: hello, namespace: ""}
-  InvokeStrategy:
-    StrategyType: execution
-    ExecutionStrategy:
-      ExecutorType: poolmgr
+    packageref: {name: hello}
 ---
 apiVersion: fission.io/v1
 kind: HTTPTrigger
@@ -45,4 +40,4 @@ metadata:
 spec:
   relativeurl: /hello
   methods: [GET]
-  functionref: {type: name, name: hello}
+  functionref: {name: hello}

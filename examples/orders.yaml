@@ -14,9 +14,8 @@ kind: Package
 metadata:
   name: orders
 spec:
-  environment: {name: python, namespace: ""}
+  environment: {name: python}
   deployment:
-    type: literal
     # In base64:
     #   import json
     #   import os
@@ -44,9 +43,9 @@ kind: Function
 metadata:
   name: order
 spec:
-  environment: {name: python, namespace: ""}
+  environment: {name: python}
   package:
-    packageref: {name: orders, namespace: ""}
+    packageref: {name: orders}
     functionName: main
 ---
 apiVersion: fission.io/v1
@@ -54,9 +53,9 @@ kind: Function
 metadata:
   name: ship
 spec:
-  environment: {name: python, namespace: ""}
+  environment: {name: python}
   package:
-    packageref: {name: orders, namespace: ""}
+    packageref: {name: orders}
     functionName: ship
   invocation:
     retry: {maxAttempts: 5}
@@ -69,4 +68,4 @@ metadata:
 spec:
   relativeurl: /orders
   methods: [POST]
-  functionref: {type: name, name: order}
+  functionref: {name: order}

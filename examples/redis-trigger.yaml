@@ -19,6 +19,6 @@ spec:
   errorTopic: failed-orders
   maxRetries: 3
   maxReplicaCount: 4
-  functionref: {type: name, name: ship}
+  functionref: {name: ship}
   metadata: {address: "redis.example.com:6379"}
   secret: redis-login

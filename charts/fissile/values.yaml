@@ -130,6 +130,9 @@ executor:
   podDisruptionBudget:
     enabled: true
 
+# Fission's name for `router.serviceType`, which it overrides unless it is empty.
+routerServiceType: ""
+
 # Every router serves calls.
 router:
   replicas: 2

@@ -9,5 +9,11 @@ fn main() -> anyhow::Result<()> {
     let files = protox::compile(names, ["../../proto"])?;
     fs::write(PathBuf::from(env::var("OUT_DIR")?).join("descriptors.bin"), files.encode_to_vec())?;
     let bodies = tonic_prost_build::configure().bytes(".fissile.v1.HttpRequest.body");
-    Ok(bodies.bytes(".fissile.v1.DeliveryResult.body").compile_fds(files)?)
+    let mut builder = bodies.bytes(".fissile.v1.DeliveryResult.body");
+    // The tenant API sends these as JSON.
+    let json = r#"#[derive(serde::Serialize, serde::Deserialize)] #[serde(default, rename_all = "camelCase")]"#;
+    for message in [".fissile.v1.Explanation", ".fissile.v1.Match"] {
+        builder = builder.message_attribute(message, json);
+    }
+    Ok(builder.compile_fds(files)?)
 }

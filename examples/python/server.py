@@ -3,16 +3,19 @@
 import json
 import os
 import signal
+import sys
 import threading
 import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from email.message import Message
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import parse_qsl
 
 from body import BodyError, read_body
 from function import Function, Request, Response, load
+from request_log import TaggedStream, tagged
 
 LOAD_PATHS = ("/specialize", "/v2/specialize")
 V1_CODE = Path("/userfunc/user")
@@ -92,8 +95,10 @@ class Handler(BaseHTTPRequestHandler):
                 return
             path, _, query = self.path.partition("?")
             arguments = dict(parse_qsl(query, keep_blank_values=True))
-            request = Request(self.command, path, arguments, self.headers, body)
-            self.send(self.server.answer(request, self.client_address[0]))
+            request = Request(self.command, path, arguments, as_utf8(self.headers), body)
+            with tagged(self.headers["X-Fission-Request-Id"]):
+                response = self.server.answer(request, self.client_address[0])
+            self.send(response)
 
     do_GET = do_HEAD = do_POST = do_PUT = do_PATCH = do_DELETE = do_OPTIONS = serve
 
@@ -110,7 +115,18 @@ class Handler(BaseHTTPRequestHandler):
             self.wfile.write(response.body)
 
 
+def as_utf8(headers: Message) -> Message:
+    """Python reads headers as Latin-1, but the router sends a path's variables as UTF-8."""
+    decoded = Message()
+    for name, value in headers.items():
+        with suppress(UnicodeError):
+            value = value.encode("latin-1").decode()
+        decoded[name] = value
+    return decoded
+
+
 def main() -> None:
+    sys.stdout, sys.stderr = TaggedStream(sys.stdout), TaggedStream(sys.stderr)
     stop = threading.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: stop.set())

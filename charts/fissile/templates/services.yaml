@@ -1,5 +1,5 @@
 {{- range $service := include "fissile.components" . | splitList " " | concat (list "router-internal") }}
-{{- $type := eq $service "router" | ternary $.Values.router.serviceType "" | default "ClusterIP" }}
+{{- $type := eq $service "router" | ternary ($.Values.routerServiceType | default $.Values.router.serviceType) "" | default "ClusterIP" }}
 ---
 apiVersion: v1
 kind: Service

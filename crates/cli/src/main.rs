@@ -15,6 +15,7 @@ mod complete;
 mod events;
 mod forward;
 mod keys;
+mod limits;
 mod output;
 mod preflight;
 mod releases;
@@ -60,7 +61,9 @@ enum Command {
         #[arg(short, long)]
         watch: bool,
     },
-    /// Explain why a function does not serve, or which trigger matches a URL.
+    /// Show the limits that the operator has set for your namespace.
+    Limits,
+    /// Check a namespace, explain why a function does not serve, or which trigger matches a URL.
     Why(why::WhyArgs),
     /// List a Function's versions.
     Versions(releases::VersionsArgs),
@@ -105,6 +108,7 @@ async fn run(Arguments { command, access, output }: Arguments) -> anyhow::Result
         Command::Usage(args) => usage::run(&cluster.await?, args, any_format).await,
         Command::Key(args) => keys::run(&cluster.await?, args, output).await,
         Command::Tenants { watch } => tenants::run(&cluster.await?, watch, output).await,
+        Command::Limits => limits::run(&cluster.await?, output).await,
         Command::Why(args) => why::run(&cluster.await?, args, output).await,
         Command::Versions(args) => releases::versions(&cluster.await?, args, output).await,
         Command::Rollback(args) => releases::rollback::run(&cluster.await?, args, output).await,

@@ -43,6 +43,8 @@ pub const ROUTE_ADMITTED: &str = "RouteAdmitted";
 pub const SCHEDULED: &str = "Scheduled";
 /// On a TimeTrigger, from its first skipped tick on. It has no bearing on `Ready`.
 pub const ON_TIME: &str = "OnTime";
+/// On a TimeTrigger that is not durable, from its first call on. It has no bearing on `Ready`.
+pub const LAST_RUN_SUCCEEDED: &str = "LastRunSucceeded";
 /// On a KubernetesWatchTrigger.
 pub const SUBSCRIBED: &str = "Subscribed";
 /// On a MessageQueueTrigger.

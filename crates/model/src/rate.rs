@@ -17,6 +17,11 @@ impl Rate {
         Some(Self { interval, depth: Duration::from_secs(5).max(interval) })
     }
 
+    /// To three decimal places, as it is set.
+    pub fn count_per_second(self) -> f64 {
+        (1000.0 / self.interval.as_secs_f64()).round() / 1000.0
+    }
+
     /// A full bucket holds this many tokens, or else those of one second, and at least one.
     pub fn with_burst(self, tokens: Option<u32>) -> Self {
         let depth = tokens.map_or(Duration::from_secs(1), |tokens| self.interval * tokens);

@@ -25,13 +25,34 @@ pub struct Explanation<T> {
 impl<T> Table<T> {
     /// Takes the same arguments as [`Table::lookup`], but unlike a lookup it waits for writers.
     pub fn explain(&self, host: &str, method: &Method, path: &str) -> Explanation<T> {
+        self.explain_among(|_| true, host, method, path)
+    }
+
+    /// Like [`Table::explain`], but with nothing about other tenants. A host of theirs has no owner.
+    pub fn explain_to(
+        &self,
+        tenant: &str,
+        host: &str,
+        method: &Method,
+        path: &str,
+    ) -> Explanation<T> {
+        self.explain_among(|namespace| namespace == tenant, host, method, path)
+    }
+
+    fn explain_among(
+        &self,
+        is_shown: impl Fn(&str) -> bool,
+        host: &str,
+        method: &Method,
+        path: &str,
+    ) -> Explanation<T> {
         let (decoded, host) = (Cow::<[u8]>::from(percent_decode_str(path)), normalize_host(host));
         let claims = self.claims.lock();
         let current = self.current.load();
         let (scope, host_owner) = match current.hosts.owner(&host) {
-            Owner::Tenant(tenant) => (Some(tenant), tenant),
+            Owner::Tenant(tenant) if is_shown(tenant) => (Some(tenant), tenant),
             Owner::Everyone => (None, "*"),
-            Owner::Nobody => (None, ""),
+            Owner::Tenant(_) | Owner::Nobody => (None, ""),
         };
         let (mut same, mut other) = (Vec::new(), Vec::new());
         let is_served = !host_owner.is_empty() && path.len() <= MAX_PATH_BYTES;
@@ -41,7 +62,8 @@ impl<T> Table<T> {
                     let list =
                         if claim.method.as_ref() == Some(method) { &mut same } else { &mut other };
                     let rank = (host.is_empty(), claim.entry.rank());
-                    list.extend(claims.queue(claim).take(MAX_MATCHES + 1).map(|one| (rank, one)));
+                    let shown = claims.queue(claim).filter(|one| is_shown(&one.namespace));
+                    list.extend(shown.take(MAX_MATCHES + 1).map(|one| (rank, one)));
                 }
             });
         }

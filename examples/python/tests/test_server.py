@@ -10,7 +10,9 @@ import unittest
 from collections.abc import Iterable
 from http.client import HTTPConnection
 from pathlib import Path
+from typing import TextIO, cast
 
+from request_log import TaggedStream
 from server import Server
 
 ECHO = "def main(request): return request.body"
@@ -20,7 +22,8 @@ class ServerTest(unittest.TestCase):
     def setUp(self) -> None:
         stack = contextlib.ExitStack()
         self.addCleanup(stack.close)
-        stack.enter_context(contextlib.redirect_stderr(io.StringIO()))
+        self.log = io.StringIO()
+        stack.enter_context(contextlib.redirect_stderr(cast(TextIO, TaggedStream(self.log))))
         self.folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         server = stack.enter_context(Server(("127.0.0.1", 0)))
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
@@ -81,3 +84,23 @@ class ServerTest(unittest.TestCase):
         self.load("def main(request): return str(1 // int(request.body))")
         self.assertEqual(self.post("/", b"0")[0], 500)
         self.assertEqual(self.post("/", b"1"), (200, b"1"))
+
+    def test_a_header_is_read_as_utf8_if_it_is_that(self) -> None:
+        self.load("def main(request): return request.headers['x-fission-params-id']")
+        for text, encoding in [("café à Å", "utf-8"), ("voilà", "utf-8"), ("café", "latin-1")]:
+            headers = {"X-Fission-Params-Id": text.encode(encoding).decode("latin-1")}
+            self.assertEqual(self.post("/", headers=headers), (200, text.encode()))
+
+    def test_each_line_of_a_call_has_the_id_of_its_request(self) -> None:
+        self.load(
+            "import sys\n"
+            "def main(request):\n"
+            "    print('a', 'b\\nc', end=request.body.decode(), file=sys.stderr)\n"
+            "    return str(1 // (1 - len(request.body)))"
+        )
+        self.post("/", b"", {"X-Fission-Request-Id": "one"})
+        self.assertEqual(self.log.getvalue(), "[one] a b\n[one] c\n")
+        self.post("/", b"\n", {"X-Fission-Request-Id": "two"})
+        lines = self.log.getvalue().splitlines()[2:]
+        self.assertTrue(all(line.startswith("[two] ") for line in lines), lines)
+        self.assertIn("ZeroDivisionError", lines[-1])

@@ -13,7 +13,7 @@ use serde_json::json;
 use self::{row::Row, stored::StoredBytes};
 use crate::{
     Outcome,
-    cluster::Cluster,
+    cluster::{Cluster, status_of},
     forward::{self, GrpcChannel, grpc_error},
     output::{self, Format, Table},
 };
@@ -29,6 +29,10 @@ pub async fn run(cluster: &Cluster, watch: bool, format: Format) -> anyhow::Resu
             pods = cluster.component_pods(other).await.or(pods);
         }
     }
+    let pods = pods.map_err(|error| match status_of(&error) {
+        Some(403) => error.context("`tenants` is for operators; a tenant has `limits` and `why`"),
+        _ => error,
+    });
     let client = StatusClient::new(forward::grpc(cluster, pods?).await?);
     let client = client.max_decoding_message_size(MAX_MESSAGE_BYTES);
     let stored = StoredBytes::read(cluster).await;

@@ -10,7 +10,7 @@ use kube::ResourceExt;
 use runtime::FISSION_READY;
 use serde::Serialize;
 
-use super::{brokers, facts::Facts, fixes, policies, releases};
+use super::{brokers, facts::Facts, fixes, mistakes, policies, releases, timers};
 use crate::cluster::is_ready;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -82,7 +82,13 @@ pub fn follow(facts: &Facts) -> Vec<Link> {
     }
     // These come last, since a function that cannot start also holds up its connector.
     verdicts.extend(facts.topic_readers.iter().flat_map(brokers::links));
-    let link = |(link, verdict)| {
+    verdicts.extend(mistakes::links(facts));
+    verdicts.extend(facts.timers.iter().filter_map(|it| timers::link(it, jiff::Timestamp::now())));
+    verdicts.into_iter().map(|(link, verdict)| Link::new(link, verdict, facts)).collect()
+}
+
+impl Link {
+    pub fn new(link: &'static str, verdict: Verdict, facts: &Facts) -> Self {
         let (state, reason, detail) = match verdict {
             Verdict::Ok(detail) => (State::Ok, String::new(), detail),
             Verdict::Unknown(detail) => (State::Unknown, String::new(), detail),
@@ -90,9 +96,8 @@ pub fn follow(facts: &Facts) -> Vec<Link> {
         };
         let fix =
             if state == State::Broken { fixes::of(link, &reason, facts) } else { String::new() };
-        Link { link, state, reason, detail, fix }
-    };
-    verdicts.into_iter().map(link).collect()
+        Self { link, state, reason, detail, fix }
+    }
 }
 
 /// Extra rows for the Function's conditions that do not affect `Ready`.
@@ -129,7 +134,7 @@ fn function_fault(facts: &Facts, link: &str) -> Option<Verdict> {
     (culprit == link).then(|| broken(&ready.reason, &ready.message))
 }
 
-fn tenant(facts: &Facts) -> Verdict {
+pub fn tenant(facts: &Facts) -> Verdict {
     let name = &facts.tenant;
     let namespace = match &facts.namespace {
         Some(Some(namespace)) => namespace,
@@ -212,6 +217,15 @@ fn triggers(facts: &Facts) -> Verdict {
         }
         none if none.is_empty() && is_job => {
             Verdict::Ok("none; it is set up for asynchronous calls".into())
+        }
+        none if none.is_empty() && !facts.dangling.is_empty() => {
+            let dangling = facts.dangling.iter().take(5).map(|(trigger, function)| {
+                format!("{trigger} names Function {function}, which does not exist")
+            });
+            broken(
+                "NoTrigger",
+                format_args!("no trigger leads to it, but {}", Vec::from_iter(dangling).join("; ")),
+            )
         }
         none if none.is_empty() => {
             broken("NoTrigger", "no trigger leads to it, so only the tenant API can call it")
@@ -339,7 +353,7 @@ mod tests {
         let fine = |spec| object(spec, "True", "Available");
         Facts {
             function: from_value(object(json!({}), ready, reason)).ok(),
-            triggers: vec![from_value(fine(json!({}))).unwrap()],
+            triggers: vec![from_value(fine(json!({"method": "GET"}))).unwrap()],
             package: from_value(fine(json!({}))).ok(),
             environment: from_value(fine(json!({}))).ok(),
             ..Facts::default()

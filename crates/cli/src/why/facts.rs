@@ -1,11 +1,12 @@
 //! The objects that affect one function, read with a tenant's permissions.
 
-use std::fmt::Debug;
+use std::{collections::HashSet, fmt::Debug};
 
 use anyhow::{Context, ensure};
 use fission_api::{
-    CanaryConfig, ConfigKind, Environment, Function, FunctionAlias, FunctionSpec, HttpTrigger,
-    MessageQueueTrigger, Package, RoutePolicy, TimeTrigger, WatchTrigger, labels, sequence_in,
+    CanaryConfig, ConfigKind, Environment, Function, FunctionAlias, FunctionRef, FunctionSpec,
+    HttpTrigger, MessageQueueTrigger, Object, Package, RoutePolicy, Spec, TimeTrigger,
+    WatchTrigger, labels, sequence_in,
 };
 use k8s_openapi::{
     NamespaceResourceScope,
@@ -16,7 +17,7 @@ use serde::de::DeserializeOwned;
 
 use crate::cluster::{Cluster, is_name, list, status_of, with_timeout};
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Facts {
     pub tenant: String,
     pub name: String,
@@ -30,6 +31,8 @@ pub struct Facts {
     pub timers: Vec<TimeTrigger>,
     pub topic_readers: Vec<MessageQueueTrigger>,
     pub watches: Vec<WatchTrigger>,
+    /// The namespace's triggers that name a Function that does not exist, each with that name.
+    pub dangling: Vec<(String, String)>,
     /// The Functions whose `onSuccess` or `onFailure` names it.
     pub senders: Vec<String>,
     /// The Functions that its own `onSuccess` or `onFailure` names, and that do not exist.
@@ -51,7 +54,7 @@ fn if_allowed<T>(read: anyhow::Result<T>) -> anyhow::Result<Option<T>> {
     }
 }
 
-trait Kind:
+pub trait Kind:
     Resource<DynamicType = (), Scope = NamespaceResourceScope> + Clone + Debug + DeserializeOwned
 {
     fn api(cluster: &Cluster) -> Api<Self> {
@@ -92,7 +95,7 @@ impl<K> Kind for K where
 }
 
 /// Nothing, if the list is forbidden or the kind is not installed.
-async fn list_if_any<K: Kind>(cluster: &Cluster) -> anyhow::Result<Vec<K>> {
+pub async fn list_if_any<K: Kind>(cluster: &Cluster) -> anyhow::Result<Vec<K>> {
     match list(&K::api(cluster), "").await {
         Err(error) if matches!(status_of(&error), Some(403 | 404)) => Ok(Vec::new()),
         other => other,
@@ -104,31 +107,83 @@ fn destinations(function: &Function) -> impl Iterator<Item = &str> {
     config.flat_map(|config| config.destination_functions()).map(|reference| &*reference.name)
 }
 
+/// The kind and the name.
+pub fn title<S: Spec>(object: &Object<S>) -> String {
+    format!("{} {}", S::KIND, object.name_any())
+}
+
+fn dangling<S: Spec>(
+    triggers: &[Object<S>],
+    reference: fn(&S) -> &FunctionRef,
+    functions: &HashSet<&str>,
+) -> Vec<(String, String)> {
+    let missing = |trigger: &Object<S>| {
+        let mut targets = reference(trigger.spec.as_ref().ok()?).targets().into_iter();
+        let (name, _) = targets.find(|(name, _)| !functions.contains(name))?;
+        Some((title(trigger), name.to_owned()))
+    };
+    triggers.iter().filter_map(missing).collect()
+}
+
 impl Facts {
+    fn dangling_triggers(&self, functions: &[Function]) -> Vec<(String, String)> {
+        let names: HashSet<_> =
+            functions.iter().filter_map(|it| it.metadata.name.as_deref()).collect();
+        if names.is_empty() {
+            // The list may have been forbidden.
+            return Vec::new();
+        }
+        [
+            dangling(&self.triggers, |it| &it.function_ref, &names),
+            dangling(&self.timers, |it| &it.function_ref, &names),
+            dangling(&self.topic_readers, |it| &it.function_ref, &names),
+            dangling(&self.watches, |it| &it.function_ref, &names),
+        ]
+        .concat()
+    }
+
     pub async fn gather(cluster: &Cluster, name: &str) -> anyhow::Result<Self> {
         ensure!(is_name(name), "{name:?} is not the name of a Function");
+        let (all, functions) = (Self::of_namespace(cluster).await?, list_if_any(cluster).await?);
+        let function = Function::find(cluster, name).await?;
+        Self { function, ..all }.narrow(cluster, name, &functions).await
+    }
+
+    /// Its lists have all of the namespace's objects, until [`Self::narrow`].
+    pub async fn of_namespace(cluster: &Cluster) -> anyhow::Result<Self> {
         let (tenant, namespaces) = (cluster.namespace(), Api::all(cluster.client.clone()));
         let triggers = list(&HttpTrigger::api(cluster), "").await;
-        let mut facts = Self {
+        Ok(Self {
             tenant: tenant.to_owned(),
-            name: name.to_owned(),
             triggers: triggers.context("cannot list HTTPTriggers")?,
             namespace: if_allowed(with_timeout(namespaces.get_opt(tenant)).await)?,
-            function: Function::find(cluster, name).await?,
             policies: list_if_any(cluster).await?,
             timers: list_if_any(cluster).await?,
             topic_readers: list_if_any(cluster).await?,
             watches: list_if_any(cluster).await?,
             aliases: list_if_any(cluster).await?,
             canaries: list_if_any(cluster).await?,
+            ..Self::default()
+        })
+    }
+
+    /// Keeps what concerns `self.function`, which is called `name`, and reads what it refers to.
+    pub async fn narrow(
+        self,
+        cluster: &Cluster,
+        name: &str,
+        functions: &[Function],
+    ) -> anyhow::Result<Self> {
+        let mut facts = Self {
+            name: name.to_owned(),
+            dangling: self.dangling_triggers(functions),
             pods: if_allowed(
                 list(&Pod::api(cluster), &format!("{}={name}", labels::FUNCTION_NAME)).await,
             )?,
-            ..Self::default()
+            ..self
         };
-        let targets_function = |reference: &fission_api::FunctionRef| {
-            reference.targets().iter().any(|(target, _)| *target == name)
-        };
+        let targets_function =
+            |reference: &FunctionRef| reference.targets().iter().any(|(target, _)| *target == name);
         facts
             .triggers
             .retain(|one| one.spec.as_ref().is_ok_and(|it| targets_function(&it.function_ref)));
@@ -146,7 +201,6 @@ impl Facts {
         facts.canaries.retain(|one| {
             one.spec.as_ref().is_ok_and(|it| is_own(&it.new_function) || is_own(&it.old_function))
         });
-        let functions: Vec<Function> = list_if_any(cluster).await?;
         let senders = functions.iter().filter(|one| destinations(one).any(|it| it == name));
         facts.senders = senders.map(ResourceExt::name_any).collect();
         let is_missing = |name: &&str| {

@@ -63,6 +63,11 @@ pub fn of(link: &str, reason: &str, facts: &Facts) -> String {
         "WatchStartFailed" => {
             format!("if this lasts, {operator} check eventing's rights in {tenant}")
         }
+        "UnknownField" => "correct or remove the field. `kubectl explain KIND.spec` lists the fields, and a route is protected by a RoutePolicy.".to_owned(),
+        "NoMethods" => "add the methods to the trigger's spec, as in `methods: [GET]`".to_owned(),
+        "LiteralSegment" => "write a variable as {id}, and use spec.prefix for all paths below one".to_owned(),
+        "LastRunFailed" => format!("mend the function, and try it without waiting for a tick: kubectl fissile invoke -n {tenant} {name}"),
+        "NoTrigger" if !facts.dangling.is_empty() => format!("if that trigger is meant for this function, write {name} in its spec.functionref"),
         "NoTrigger" => format!(
             "if callers from outside should reach it: fission route create -n {tenant} --name {name} --function {name} --url /{name}"
         ),
@@ -89,6 +94,7 @@ pub fn of(link: &str, reason: &str, facts: &Facts) -> String {
         "ProvisionedDisabled" => "remove spec.provisionedConcurrency; a Deployment has MinScale for this".to_owned(),
         "TriggerNotFound" | "TriggerNotWeighted" => "correct the CanaryConfig's spec, or the trigger or alias that it names".to_owned(),
         "CanaryConflict" => "wait until the other canary has ended, or delete it".to_owned(),
+        "FunctionNotFound" if name.is_empty() && link == "trigger" => format!("correct the trigger's spec.functionref, or create what it names: kubectl get functions -n {tenant}"),
         "FunctionNotFound" => {
             format!("create it, or check the name: kubectl get functions -n {tenant}")
         }

@@ -4,11 +4,13 @@ mod brokers;
 mod chain;
 mod facts;
 mod fixes;
+mod mistakes;
+mod namespace;
 mod policies;
 mod releases;
+mod timers;
 mod url;
 
-use anyhow::Context;
 use serde_json::json;
 
 use self::{chain::State, facts::Facts};
@@ -20,11 +22,11 @@ use crate::{
 
 #[derive(clap::Args)]
 pub struct WhyArgs {
-    /// The Function's name. Needs only read access to its namespace.
-    #[arg(required_unless_present = "url", conflicts_with = "url")]
+    /// The Function's name. Without one, the whole namespace is checked.
+    #[arg(conflicts_with = "url")]
     function: Option<String>,
     /// Ask a router which trigger matches this URL, and which triggers it shadows. No function is
-    /// called. Needs rights in Fissile's own namespace.
+    /// called. A tenant sees only its own triggers.
     #[arg(long)]
     url: Option<String>,
     /// The HTTP method to use with --url.
@@ -36,7 +38,7 @@ pub async fn run(cluster: &Cluster, args: WhyArgs, format: Format) -> anyhow::Re
     if let Some(url) = &args.url {
         return url::run(cluster, url, &args.method, format).await;
     }
-    let name = args.function.context("name a Function")?;
+    let Some(name) = args.function else { return namespace::run(cluster, format).await };
     anyhow::ensure!(!name.contains("://"), "name a Function, or ask about a URL with --url");
     let name = model::split_qualifier(&name).0;
     let links = chain::follow(&Facts::gather(cluster, name).await?);

@@ -16,6 +16,7 @@ mod basics {
     mod drift;
     mod enforced_policies;
     pub mod event_triggers;
+    mod examples;
     mod fence;
     mod hosts;
     mod http;
@@ -23,6 +24,7 @@ mod basics {
     mod isolation;
     mod limits;
     mod migration;
+    mod mistakes;
     mod monitoring;
     mod offboarding;
     mod plugin;
@@ -36,6 +38,7 @@ mod basics {
     mod storage_backends;
     mod streams;
     mod tenant_api;
+    mod tenant_view;
     mod tenants;
     mod timers;
     mod unsupported_kinds;

@@ -1,6 +1,8 @@
 //! Runs the build command as Fission's builder does.
 
-use std::io::PipeWriter;
+use std::fs::File;
+use std::io::{PipeWriter, Read};
+use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::{Duration, UNIX_EPOCH};
 
@@ -18,16 +20,21 @@ pub(super) async fn run(
     log: PipeWriter,
 ) -> Result<(), Failure> {
     let (program, arguments) = words.split_first().map_or(("", &[][..]), |(p, rest)| (p, rest));
-    let failed = |cause: &dyn std::fmt::Display| {
-        Failure::new(Reason::BuildFailed, format_args!("the build command {program} {cause}"))
-    };
     let source = folders.source();
+    let folder = if source.is_dir() { &source } else { &folders.work };
+    let failed = |cause: &dyn std::fmt::Display| {
+        let hint = script_with_crlf(words, folder).map(|script| {
+            format!("; {script} has Windows line endings (CRLF), so save it with LF")
+        });
+        let hint = hint.unwrap_or_default();
+        Failure::new(Reason::BuildFailed, format_args!("the build command {program} {cause}{hint}"))
+    };
     let mut child = log
         .try_clone()
         .and_then(|errors| {
             Command::new(program)
                 .args(arguments)
-                .current_dir(if source.is_dir() { &source } else { &folders.work })
+                .current_dir(folder)
                 .env("SRC_PKG", &source)
                 .env("DEPLOY_PKG", folders.output())
                 .env_remove(fetcher_api::build::STEP_ENV)
@@ -52,8 +59,27 @@ pub(super) async fn run(
     }
 }
 
+/// The kernel and shells take a carriage return for part of a word, and then report a missing file.
+fn script_with_crlf<'a>(words: &'a [String], folder: &Path) -> Option<&'a String> {
+    let start_of = |word: &str| {
+        let path = Some(folder.join(word)).filter(|path| path.is_file())?;
+        let mut start = Vec::new();
+        File::open(path).ok()?.take(4096).read_to_end(&mut start).ok()?;
+        Some(start)
+    };
+    let has_crlf = |(place, word): &(usize, &String)| {
+        start_of(word).is_some_and(|start| {
+            let is_script = word.ends_with(".sh") || (*place == 0 && start.starts_with(b"#!"));
+            is_script && start.windows(2).any(|pair| pair == b"\r\n")
+        })
+    };
+    words.iter().enumerate().find(has_crlf).map(|(_, word)| word)
+}
+
 #[cfg(test)]
 mod tests {
+    use std::os::unix::fs::PermissionsExt;
+
     use super::*;
 
     async fn build(words: &[&str], deadline: u64) -> Result<String, Failure> {
@@ -61,6 +87,11 @@ mod tests {
         let folders = Folders { work: work.path().into(), tools: work.path().into() };
         std::fs::create_dir(folders.source()).unwrap();
         std::fs::write(folders.source().join("main"), "code").unwrap();
+        for (name, shell) in [("build.sh", "/bin/sh"), ("build", "/usr/bin/env sh")] {
+            let path = folders.source().join(name);
+            std::fs::write(&path, format!("#!{shell}\r\ntrue\r\n")).unwrap();
+            std::fs::set_permissions(path, PermissionsExt::from_mode(0o755)).unwrap();
+        }
         let words: Vec<_> = words.iter().map(|word| word.to_string()).collect();
         let (output, log) = super::super::output::Output::capture().unwrap();
         run(&words, &folders, deadline, log).await?;
@@ -79,6 +110,14 @@ mod tests {
             (&["sh", "-c", "exit 3"][..], u64::MAX, Reason::BuildFailed, "exit status: 3"),
             (&["./absent"], u64::MAX, Reason::BuildFailed, "./absent cannot be started"),
             (&["./main"], u64::MAX, Reason::BuildFailed, "Permission denied"),
+            (&["./build.sh"], u64::MAX, Reason::BuildFailed, "./build.sh has Windows line endings"),
+            (
+                &["sh", "build.sh"],
+                u64::MAX,
+                Reason::BuildFailed,
+                "build.sh has Windows line endings",
+            ),
+            (&["./build"], u64::MAX, Reason::BuildFailed, "./build has Windows line endings"),
             (&["sleep", "60"], 0, Reason::TimedOut, "deadline"),
         ] {
             let failure = build(words, deadline).await.unwrap_err();

@@ -143,4 +143,10 @@ fn an_explanation_lists_the_shadowed_routes_by_precedence() {
     assert_eq!(names(explanation.matches), ["c/old", "b/new", "a/prefix"]);
     assert_eq!(names(explanation.other_methods), ["a/post"]);
     assert_eq!(explanation.host_owner, "*");
+
+    let to_b = || table.explain_to("b", "h.test", &Method::GET, "/a/b");
+    assert_eq!((names(to_b().matches), to_b().other_methods.len()), (vec!["b/new".to_owned()], 0));
+    table.set_hosts(Hosts::new(None, [("h.test".to_owned(), "c".into())].into(), true));
+    assert_eq!((to_b().matches.len(), to_b().host_owner), (0, String::new()));
+    assert_eq!(table.explain_to("c", "h.test", &Method::GET, "/a/b").host_owner, "c");
 }

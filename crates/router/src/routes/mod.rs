@@ -90,7 +90,7 @@ pub struct Routes {
     shared_by_policies: Arc<route_policy::Shared>,
     invoker: Arc<Invoker>,
     control_plane: Arc<ControlPlane>,
-    tenant_configs: TenantConfigs,
+    pub tenant_configs: TenantConfigs,
     hosts: HostSettings,
     /// Serializes work on the table. Tenants wait in order, without blocking a thread.
     table_lock: tokio::sync::Mutex<()>,

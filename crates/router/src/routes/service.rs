@@ -1,7 +1,8 @@
 //! `fissile.v1.Routes`: which triggers match a call, and the counts of canaries.
 
+use http::{HeaderMap, Method};
 use invoker::Callee;
-use route_table::Matches;
+use route_table::{Lookup, Matches};
 use rpc::v1::{
     CanaryCalls, CountCallsRequest, CountCallsResponse, ExplainRequest, Explanation, Match,
     routes_server,
@@ -23,13 +24,7 @@ impl routes_server::Routes for Routes {
         let method = method.parse();
         let method =
             method.map_err(|error| Status::invalid_argument(format!("method: {error}")))?;
-        let found = self.table.explain(&host, &method, &path);
-        Ok(Response::new(Explanation {
-            matches: describe(found.matches),
-            other_methods: describe(found.other_methods),
-            host_owner: found.host_owner,
-            truncated: found.truncated,
-        }))
+        Ok(Response::new(to_message(self.table.explain(&host, &method, &path))))
     }
 
     async fn count_calls(
@@ -42,6 +37,36 @@ impl routes_server::Routes for Routes {
             CanaryCalls { uid: canary.uid.to_string(), step, succeeded, failed }
         });
         Ok(Response::new(CountCallsResponse { canaries: canaries.collect() }))
+    }
+}
+
+impl Routes {
+    /// The tenant's own triggers that match a call, and whether another tenant's takes it from them.
+    pub async fn explain_to(
+        &self,
+        tenant: &str,
+        host: &str,
+        method: &Method,
+        path: &str,
+    ) -> (Explanation, bool) {
+        // Explaining blocks while the table is written, so wait for that here, without a thread.
+        let found =
+            self.with_table_lock(0, || self.table.explain_to(tenant, host, method, path)).await;
+        let is_served = matches!(
+            self.lookup(host, method, path, &HeaderMap::new()),
+            Lookup::Found(winner) if *winner.target.tenant == *tenant
+        );
+        let is_taken = !is_served && !found.matches.is_empty();
+        (to_message(found), is_taken)
+    }
+}
+
+fn to_message(found: route_table::Explanation<Target>) -> Explanation {
+    Explanation {
+        matches: describe(found.matches),
+        other_methods: describe(found.other_methods),
+        host_owner: found.host_owner,
+        truncated: found.truncated,
     }
 }
 

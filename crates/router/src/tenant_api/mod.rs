@@ -1,5 +1,6 @@
 //! The tenant API, and the part of it that Fission serves on the internal port.
 
+mod introspection;
 mod tokens;
 
 use std::{net::IpAddr, sync::Arc};
@@ -56,6 +57,8 @@ pub enum Answer {
 enum Operation {
     Publish(String),
     Look(String),
+    Explain,
+    Limits,
     List,
     Redrive,
     Purge,
@@ -68,6 +71,8 @@ impl Operation {
         match path {
             "/usage" => Some(Self::Usage),
             "/dead-letters" => Some(Self::List),
+            "/explain" => Some(Self::Explain),
+            "/limits" => Some(Self::Limits),
             "/dead-letters/redrive" => Some(Self::Redrive),
             "/dead-letters/purge" => Some(Self::Purge),
             _ => named("/topics/").map(Self::Publish).or(named("/invocations/").map(Self::Look)),
@@ -87,6 +92,7 @@ impl Operation {
 
     fn right(&self) -> Right {
         match self {
+            Self::Explain | Self::Limits => Right::Read,
             Self::Publish(_) => Right::Call,
             Self::Look(_) | Self::List | Self::Usage => Right::Read,
             Self::Redrive | Self::Purge => Right::Manage,
@@ -123,7 +129,7 @@ impl TenantApi {
             });
         }
         let operation = Operation::of_path(path).ok_or_else(|| {
-            let paths = "/functions/NAME, /topics/NAME, /invocations/ID, /dead-letters and /usage";
+            let paths = "/functions/NAME, /topics/NAME, /invocations/ID, /dead-letters, /explain, /limits and /usage";
             Refusal::new(Failure::NotFound, format_args!("the tenant API has the paths {paths}"))
         })?;
         account.require(operation.right())?;
@@ -156,6 +162,10 @@ impl TenantApi {
         }
         let events = &self.events;
         match operation {
+            Operation::Explain => {
+                introspection::explain(&self.routes, &tenant.name, request.into_parts().0.uri).await
+            }
+            Operation::Limits => Ok(introspection::limits(&self.routes, &tenant.name)),
             Operation::Publish(topic) => events.publish(tenant, &topic, request).await,
             Operation::Look(id) => events.invocation(tenant, &id).await,
             Operation::List => events.dead_letters(tenant, Parameters::of(request.uri())?).await,

@@ -1,6 +1,7 @@
 //! The leader's subscriber `timers`, which fires TimeTriggers.
 
 mod queue;
+mod results;
 mod skips;
 mod timer;
 
@@ -14,12 +15,12 @@ use async_trait::async_trait;
 use fair_queue::{Bounds, FairQueue};
 use fission_api::{
     TimeTriggerSpec,
-    conditions::{DesiredCondition, ON_TIME, READY, SCHEDULED, reasons},
+    conditions::{DesiredCondition, LAST_RUN_SUCCEEDED, ON_TIME, READY, SCHEDULED, reasons},
 };
 use jiff::Timestamp;
 use kube::Client;
 use ns_lifecycle::{
-    Cache, NamespaceManager, NamespaceSubscriber, Scope, Subscription, Tenant, Watches,
+    Cache, KeyQueue, NamespaceManager, NamespaceSubscriber, Scope, Subscription, Tenant, Watches,
 };
 use parking_lot::Mutex;
 use prometheus_client::metrics::{counter::Counter, family::Family};
@@ -29,6 +30,7 @@ use tokio_util::task::TaskTracker;
 
 use crate::routes::Routes;
 use queue::TimerQueue;
+use results::{LastResults, RunResult};
 use skips::SkippedTicks;
 use timer::Timer;
 
@@ -59,6 +61,9 @@ struct TimerLoop {
     not_before: Timestamp,
     queue: Mutex<TimerQueue<Arc<Timer>>>,
     skips: Mutex<SkippedTicks>,
+    results: Mutex<LastResults>,
+    /// The tenants in which a timer's last result has changed.
+    new_results: KeyQueue<Arc<str>>,
     changed: Notify,
 }
 
@@ -95,6 +100,8 @@ impl Timers {
             not_before: Timestamp::now() + CLOCK_SKEW,
             queue: Mutex::new(TimerQueue::new()),
             skips: Mutex::default(),
+            results: Mutex::default(),
+            new_results: KeyQueue::default(),
             changed: Notify::new(),
         });
         let subscription = manager.subscribe("timers", timer_loop.clone());
@@ -113,7 +120,11 @@ impl Timers {
     }
 
     /// Starts the timer's call. Returns false, and skips the tick, if no permit is free.
-    fn start(self: &Arc<Self>, timer: Arc<Timer>) -> bool {
+    fn start(
+        self: &Arc<Self>,
+        timer: Arc<Timer>,
+        on_end: impl FnOnce(RunResult) + Send + 'static,
+    ) -> bool {
         let Some(permit) = self.permits.try_acquire(&timer.namespace) else {
             self.record(&timer, "skipped", None);
             return false;
@@ -122,8 +133,13 @@ impl Timers {
         self.calls.spawn(async move {
             let outcome = timer::fire(&this.routes, &timer).await;
             drop(permit);
-            let status = outcome.unwrap_or_else(|failure| failure.status()).as_u16();
-            this.record(&timer, if status < 400 { "succeeded" } else { "failed" }, Some(status));
+            let result = match outcome {
+                Ok(status) => RunResult::Responded(status.as_u16()),
+                Err(failure) => RunResult::Failed(failure.status().as_u16()),
+            };
+            let outcome = if result.is_success() { "succeeded" } else { "failed" };
+            this.record(&timer, outcome, Some(result.status()));
+            on_end(result);
         });
         true
     }
@@ -154,7 +170,9 @@ impl TimerLoop {
             let now = Timestamp::now();
             let due = self.queue.lock().take_due(now);
             for timer in due {
-                let skipped = !self.shared.start(timer.clone());
+                let (this, ended) = (self.clone(), timer.clone());
+                let on_end = move |result| this.record_result(&ended, result);
+                let skipped = !self.shared.start(timer.clone(), on_end);
                 if self.skips.lock().record(&timer.namespace, &timer.uid, skipped, Instant::now()) {
                     resync(&timer.namespace);
                 }
@@ -163,7 +181,16 @@ impl TimerLoop {
             let (next, now) = (self.queue.lock().next_tick(), Timestamp::now());
             let pause = next.map(|next| next.max(now).duration_since(now).unsigned_abs());
             let pause = pause.unwrap_or(MAX_SLEEP).min(MAX_SLEEP);
-            let _ = timeout(pause, self.changed.notified()).await;
+            tokio::select! {
+                _ = timeout(pause, self.changed.notified()) => {}
+                tenant = self.new_results.pop() => resync(&tenant),
+            }
+        }
+    }
+
+    fn record_result(&self, timer: &Timer, result: RunResult) {
+        if self.results.lock().record(&timer.namespace, &timer.uid, result, Instant::now()) {
+            self.new_results.push(timer.namespace.clone());
         }
     }
 
@@ -183,6 +210,7 @@ impl TimerLoop {
     fn schedule(&self, tenant: &Arc<str>, timers: &[Arc<Timer>]) {
         let uids: HashSet<_> = timers.iter().map(|timer| &*timer.uid).collect();
         self.skips.lock().retain(tenant, |uid| uids.contains(uid));
+        self.results.lock().set_tenant(tenant, timers.iter().map(|timer| timer.uid.clone()));
         let schedules = timers.iter().filter_map(|timer| {
             Some((timer.name.clone(), timer.spec.as_ref().ok()?.cron.clone(), timer.clone()))
         });
@@ -220,7 +248,14 @@ impl NamespaceSubscriber for TimerLoop {
                 let scheduled = DesiredCondition { type_, status: true, reason, message };
                 fault.map_or(scheduled, |fault| fault.condition(type_))
             });
-            let wanted: Vec<_> = wanted.into_iter().chain(self.on_time(&timer)).collect();
+            let result = self.results.lock().get(tenant, &timer.uid);
+            let result = result.map(|result| (result.is_success(), result.message()));
+            let last_run = result.as_ref().map(|(status, message)| {
+                let reason = if *status { "Succeeded" } else { "Failed" };
+                DesiredCondition { type_: LAST_RUN_SUCCEEDED, status: *status, reason, message }
+            });
+            let wanted: Vec<_> =
+                wanted.into_iter().chain(self.on_time(&timer)).chain(last_run).collect();
             timer.set_conditions::<TimeTriggerSpec>(&self.client, &wanted).await?;
         }
         for timer in durable.iter().filter(|_| !shared.has_eventing) {

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use model::{Limit, Rate};
 use serde_json::Value;
+use serde_saphyr::UserMessageFormatter;
 
 use super::values;
 
@@ -121,16 +122,22 @@ impl Overrides {
     /// Reads a YAML or JSON map.
     pub fn parse(text: &str) -> Result<Self, String> {
         let text = text.trim_start_matches('\u{feff}');
-        if text.lines().map(str::trim).all(|line| line.is_empty() || line.starts_with('#')) {
+        let is_blank = |line: &str| matches!(line, "" | "---" | "...") || line.starts_with('#');
+        if text.lines().map(str::trim).all(is_blank) {
             return Ok(Self::default());
         }
-        let fields = match serde_saphyr::from_str(text) {
-            Ok(Value::Object(fields)) => fields,
-            Ok(other) => return Err(format!("{other} is not a map: write lines like `pods: 10`")),
-            Err(error) => {
-                let error = error.to_string();
-                return Err(format!("bad YAML: {}", error.lines().next().unwrap_or_default()));
+        // This skips empty documents, such as the one that a closing `---` begins.
+        let documents: Vec<Value> = serde_saphyr::from_multiple(text).map_err(|error| {
+            let error = error.without_snippet().render_with_formatter(&UserMessageFormatter);
+            format!("bad YAML: {}", error.lines().next().unwrap_or_default())
+        })?;
+        let fields = match documents.as_slice() {
+            [Value::Object(fields)] => fields,
+            [] | [_] => {
+                let other = documents.first().unwrap_or(&Value::Null);
+                return Err(format!("{other} is not a map: write lines like `pods: 10`"));
             }
+            _ => return Err("a `---` splits the settings in two: remove that line".to_owned()),
         };
         let read = |(name, value): (&String, &Value)| {
             let setting = match name.as_str() {

@@ -19,6 +19,22 @@ fn config(text: &str) -> TenantConfig {
 }
 
 #[test]
+fn document_markers_are_taken_and_ambiguous_settings_are_refused_in_plain_words() {
+    for text in ["pods: 3\n---", "---\npods: 3\n---\n# end\n", "pods: 3\r\n---\r\n", "pods: 3\n..."]
+    {
+        assert_eq!(config(text).pods, Some(3), "{text}");
+    }
+    assert_eq!(config("---\n"), TenantConfig::default());
+    for (text, cause) in [
+        ("pods: 3\npods: 4", "duplicate mapping key `pods` is not allowed here at line 2"),
+        ("pods: 3\n---\nroutes: 4", "a `---` splits the settings in two"),
+    ] {
+        let refusal = super::tenant::Overrides::parse(text).unwrap_err();
+        assert!(refusal.contains(cause), "{refusal}");
+    }
+}
+
+#[test]
 fn values_are_read_as_people_type_them() {
     let typed = "\u{feff}# ours\r\ncallsInFlight: '10'\r\nqueuedCalls: 0\r\npods: off\r\n\
                  parallelBuilds: \"Off\"\r\nroutes: 1e+06\r\nstoredBytes: 1.5Gi  # for now\r\n\

@@ -253,7 +253,7 @@ async fn an_empty_or_reserved_path_is_refused() -> Result<()> {
 }
 
 #[tokio::test]
-#[ignore = "needs a cluster"]
+#[ignore = "needs a cluster and FISSILE_CRDS"]
 async fn kubectl_warns_of_the_missing_label() -> Result<()> {
     let cluster = Cluster::shared().await?;
     let namespace = cluster.namespace("unlabelled").await?;

@@ -204,7 +204,7 @@ async fn a_large_archive_passes_through_fetchers_that_have_64_mib() -> Result<()
 }
 
 #[tokio::test]
-#[ignore = "needs a cluster"]
+#[ignore = "needs a cluster and FISSILE_CRDS"]
 async fn the_example_builds_and_serves() -> Result<()> {
     let cluster = Cluster::shared().await?;
     let tenant = cluster.tenant("example").await?;

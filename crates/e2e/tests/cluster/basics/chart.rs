@@ -55,6 +55,20 @@ async fn with_existing_secrets_two_renders_are_equal() -> Result<()> {
 
 #[tokio::test]
 #[ignore = "needs a cluster"]
+async fn the_routers_service_type_has_fissions_name_too() -> Result<()> {
+    for (values, expected) in [
+        (json!({"routerServiceType": "LoadBalancer"}), "LoadBalancer"),
+        (json!({"routerServiceType": null, "router": {"serviceType": "NodePort"}}), "NodePort"),
+    ] {
+        let services = render(&values, "kind: Service\n").await?;
+        ensure_eq!(find(&services, "Service", "router")?["spec"]["type"], expected);
+        ensure_eq!(find(&services, "Service", "router-internal")?["spec"]["type"], "ClusterIP");
+    }
+    Ok(())
+}
+
+#[tokio::test]
+#[ignore = "needs a cluster"]
 async fn fissions_values_for_production_take_effect() -> Result<()> {
     let router = json!({
         "autoscaling": {"enabled": true, "maxReplicas": 9},

@@ -73,7 +73,7 @@ async fn usage_errors_are_named_and_exit_with_2() -> Result<()> {
         ("tenants -n Bad_Name", "not a namespace name"),
         ("tenants --install-namespace default", "no ready pod"),
         ("why ../secrets", "not the name of a Function"),
-        ("why", "FUNCTION"),
+        ("why f --url /f", "cannot be used with"),
     ] {
         let (code, [_, error]) =
             exit_and_output(&format!("kubectl fissile {arguments}"), "").await?;

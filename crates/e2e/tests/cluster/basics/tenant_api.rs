@@ -135,7 +135,7 @@ async fn the_plugin_works_with_a_tenants_roles_alone() -> Result<()> {
 }
 
 #[tokio::test]
-#[ignore = "needs a cluster"]
+#[ignore = "needs a cluster and FISSILE_CRDS"]
 async fn in_the_example_an_order_starts_a_background_job() -> Result<()> {
     let cluster = Cluster::shared().await?;
     let tenant = cluster.tenant("orders").await?;

@@ -108,7 +108,7 @@ async fn a_refused_onboarding_is_visible_and_heals() -> Result<()> {
 }
 
 #[tokio::test]
-#[ignore = "needs a cluster"]
+#[ignore = "needs a cluster and FISSILE_CRDS"]
 async fn the_hello_example_serves() -> Result<()> {
     let cluster = Cluster::shared().await?;
     let tenant = cluster.tenant("hello").await?;

@@ -108,7 +108,7 @@ impl Controller {
         function: &Arc<Function>,
         quota: &QuotaStatus,
     ) -> anyhow::Result<()> {
-        let Context { caches, configs, outcomes, loads, client, .. } = &*self.cx;
+        let Context { caches, outcomes, loads, client, .. } = &*self.cx;
         let (tenant, uid) = (&function.namespace, &function.uid);
         let spec = function.spec.as_ref().ok().map(|definition| &definition.spec);
         let reference = spec.map(|spec| &spec.package.package_ref);
@@ -118,8 +118,11 @@ impl Controller {
             return Ok(());
         }
         loads.forget_stored(caches, function);
-        let (record, revision) =
-            (loads.of(caches, function), Revision::of(caches, function, configs));
+        let record = loads.of(caches, function);
+        let requeue = || self.settling.due.push((tenant.clone(), uid.clone()));
+        let Some(revision) = self.config_checks.revision(&self.cx, function, requeue) else {
+            return Ok(());
+        };
         let ready = self.readiness(function, &revision, quota);
         let scalable = deployments::scalable(caches, function, revision.as_ref().ok());
         let (provisioned, counts) =

@@ -1,6 +1,7 @@
 //! Reconciles the conditions of a tenant's Functions, FunctionVersions and Environments, and writes nothing else.
 
 mod condition;
+mod config_checks;
 mod deployments;
 mod dirty;
 mod functions;
@@ -26,6 +27,7 @@ use workload::keys;
 
 use self::{
     condition::Condition,
+    config_checks::ConfigChecks,
     dirty::{Backlog, Batch, Dirty},
     quota::QuotaStatus,
     settling::Settling,
@@ -53,6 +55,7 @@ struct Controller {
     /// Tenants whose reconcile ran out of time with work left.
     unfinished: KeyQueue<Arc<str>>,
     settling: Settling,
+    config_checks: ConfigChecks,
 }
 
 /// The `FullySupported` condition. It is added when a field first has no effect, and stays after
@@ -142,6 +145,7 @@ impl NamespaceSubscriber for Controller {
         self.cx.loads.retain(tenant, |uid| uids.contains(uid));
         self.cx.outcomes.retain(tenant, |uid| uids.contains(uid));
         self.settling.retain(tenant, |uid| uids.contains(uid));
+        self.config_checks.retain(tenant, |uid| uids.contains(uid));
         caches.tenant_configs.set_limit_reached(tenant, Limit::Pods, quota.is_reached(&pools));
         if !quota.full {
             self.cx.outcomes.set_refusals(tenant, Attempt::Quota, Vec::new());
@@ -178,6 +182,7 @@ impl NamespaceSubscriber for Controller {
     /// A former tenant's resources keep their conditions.
     async fn remove(&self, scope: &Scope) -> anyhow::Result<()> {
         self.tenants.remove(scope.namespace());
+        self.config_checks.retain(scope.namespace(), |_| false);
         Ok(())
     }
 
@@ -185,6 +190,7 @@ impl NamespaceSubscriber for Controller {
         self.tenants.remove(&tenant.name);
         self.backlog.take(&tenant.name);
         self.settling.retain(&tenant.name, |_| false);
+        self.config_checks.retain(&tenant.name, |_| false);
         self.cx.caches.tenant_configs.set_limit_reached(&tenant.name, Limit::Pods, false);
         self.cx.outcomes.retain(&tenant.name, |_| false);
         self.cx.loads.retain(&tenant.name, |_| false);

@@ -74,9 +74,15 @@ impl Conditions {
 
 pub fn subscribe(manager: &NamespaceManager, cx: &Arc<Context>) -> Conditions {
     let caches = &cx.caches;
-    let (tenants, backlog, unfinished, settling) = Default::default();
-    let controller =
-        Arc::new(Controller { cx: cx.clone(), tenants, backlog, unfinished, settling });
+    let (tenants, backlog, unfinished, settling, config_checks) = Default::default();
+    let controller = Arc::new(Controller {
+        cx: cx.clone(),
+        tenants,
+        backlog,
+        unfinished,
+        settling,
+        config_checks,
+    });
     let subscription = manager.subscribe("functions", controller.clone());
     let conditions = Conditions { controller, subscription, manager: manager.clone() };
     conditions.depend_on(&caches.functions, |change, dirty| {
