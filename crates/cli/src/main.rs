@@ -17,6 +17,7 @@ mod deploy;
 mod events;
 mod forward;
 mod keys;
+mod limits;
 mod logs;
 mod output;
 mod preflight;
@@ -68,7 +69,9 @@ enum Command {
         #[arg(short, long)]
         watch: bool,
     },
-    /// Explain why a function does not serve, or which trigger matches a URL.
+    /// Show the limits that the operator has set for your namespace.
+    Limits,
+    /// Check a namespace, explain why a function does not serve, or which trigger matches a URL.
     Why(why::WhyArgs),
     /// List a Function's versions.
     Versions(releases::VersionsArgs),
@@ -115,6 +118,7 @@ async fn run(Arguments { command, access, output }: Arguments) -> anyhow::Result
         Command::Logs(args) => logs::run(&cluster.await?, args, output).await,
         Command::Key(args) => keys::run(&cluster.await?, args, output).await,
         Command::Tenants { watch } => tenants::run(&cluster.await?, watch, output).await,
+        Command::Limits => limits::run(&cluster.await?, output).await,
         Command::Why(args) => why::run(&cluster.await?, args, output).await,
         Command::Versions(args) => releases::versions(&cluster.await?, args, output).await,
         Command::Rollback(args) => releases::rollback::run(&cluster.await?, args, output).await,

@@ -1,23 +1,19 @@
 //! The tenant API, and the part of it that Fission serves on the internal port.
 
 mod archives;
+mod introspection;
 mod logs;
 mod tokens;
 
 use std::{net::IpAddr, sync::Arc};
 
-use axum::{
-    Json,
-    extract::Request,
-    response::{IntoResponse, Response},
-};
+use axum::{extract::Request, response::Response};
 use connector_api::{ADD_DEAD_LETTER_PATH, MESSAGES_PATH};
 use http::{HeaderValue, Method};
 use invoker::{Callee, Failure};
 use model::{Fault, events::TOKEN, split_qualifier};
 use rpc::v1::TenantId;
 use runtime::PeerPool;
-use serde_json::json;
 
 use self::tokens::Right;
 use crate::{
@@ -69,6 +65,8 @@ enum Operation {
     Hosts,
     Publish(String),
     Look(String),
+    Explain,
+    Limits,
     List,
     Redrive,
     Purge,
@@ -84,6 +82,8 @@ impl Operation {
             _ if path.starts_with("/logs/") => named("/logs/").map(Self::Logs),
             "/usage" => Some(Self::Usage),
             "/dead-letters" => Some(Self::List),
+            "/explain" => Some(Self::Explain),
+            "/limits" => Some(Self::Limits),
             "/dead-letters/redrive" => Some(Self::Redrive),
             "/dead-letters/purge" => Some(Self::Purge),
             _ => named("/topics/").map(Self::Publish).or(named("/invocations/").map(Self::Look)),
@@ -104,7 +104,7 @@ impl Operation {
     fn right(&self) -> Right {
         match self {
             Self::Upload(_) => Right::Manage,
-            Self::Logs(_) | Self::Hosts => Right::Read,
+            Self::Logs(_) | Self::Hosts | Self::Explain | Self::Limits => Right::Read,
             Self::Publish(_) => Right::Call,
             Self::Look(_) | Self::List | Self::Usage => Right::Read,
             Self::Redrive | Self::Purge => Right::Manage,
@@ -142,7 +142,7 @@ impl TenantApi {
             });
         }
         let operation = Operation::of_path(path, token).ok_or_else(|| {
-            let paths = "/functions/NAME, /topics/NAME, /invocations/ID, /archives, /logs/NAME, /hosts, /dead-letters and /usage";
+            let paths = "/functions/NAME, /topics/NAME, /invocations/ID, /archives, /logs/NAME, /hosts, /explain, /limits, /dead-letters and /usage";
             Refusal::new(Failure::NotFound, format_args!("the tenant API has the paths {paths}"))
         })?;
         account.require(operation.right())?;
@@ -177,9 +177,11 @@ impl TenantApi {
         match operation {
             Operation::Upload(token) => archives::upload(&token, request).await,
             Operation::Logs(function) => logs::kept(&self.executors, tenant, function).await,
-            Operation::Hosts => {
-                Ok(Json(json!({"hosts": self.routes.hosts_of(&tenant.name)})).into_response())
+            Operation::Hosts => Ok(introspection::hosts(&self.routes, &tenant.name)),
+            Operation::Explain => {
+                introspection::explain(&self.routes, &tenant.name, request.into_parts().0.uri).await
             }
+            Operation::Limits => Ok(introspection::limits(&self.routes, &tenant.name)),
             Operation::Publish(topic) => events.publish(tenant, &topic, request).await,
             Operation::Look(id) => events.invocation(tenant, &id).await,
             Operation::List => events.dead_letters(tenant, Parameters::of(request.uri())?).await,
