@@ -52,6 +52,21 @@ spec:
         || string(variables.spec.maxBodyBytes).trim().matches('^[0-9]+([.][0-9]+)? ?([kMGTP]|[KMGTP]i)?$')` }}
       message: "spec.maxBodyBytes: must be a size such as 4096 or 1Mi"
 
+{{- /* `kubectl apply` drops a blank field, and removes one that the file no longer has. */}}
+{{ include "fissile.policy" (list . "open-policies" "Warn") }}
+spec:
+  failurePolicy: Ignore
+  {{- include "fissile.matchNewSpecs" (list "routepolicies") | nindent 2 }}
+  variables:
+    {{- include "fissile.tenantVariables" . | nindent 4 }}
+    - name: fields
+      expression: dyn(object).?spec.orValue(dyn({}))
+  validations:
+    - expression: >-
+        !variables.isTenant || 'apiKeys' in variables.fields || 'jwt' in variables.fields || size(variables.fields) > 0
+        && (oldObject == null || !['apiKeys', 'jwt'].exists(field, field in dyn(oldObject).?spec.orValue(dyn({}))))
+      message: "this policy has neither apiKeys nor jwt, so its routes are open to callers with no credential"
+
 {{- /* A misspelled annotation would leave the route open. */}}
 {{ include "fissile.policy" (list . "policy-annotations" "Warn") }}
 spec:
@@ -65,7 +80,8 @@ spec:
       expression: >-
         dyn(object).metadata.?labels.orValue({}).filter(key, key == 'fissile.io/policy')
         + dyn(object).metadata.?annotations.orValue({}).filter(key,
-        key.lowerAscii().matches('^fissi(le|on)[.]io/(route-?)?polic(y|ies)$')
+        request.resource.resource == 'httptriggers' && key.startsWith('fissile.io/') && key != 'fissile.io/policy'
+        || key.lowerAscii().matches('^fissi(le|on)[.]io/(route-?)?polic(y|ies)$')
         && (key != 'fissile.io/policy' || request.resource.resource == 'functions'))
   validations:
     - expression: "!variables.isTenant || size(variables.strays) == 0"
@@ -83,4 +99,6 @@ spec:
   validations:
     - expression: {{ include "fissile.cel" "!variables.isTenant || isSet(object.spec.tool.?description) && string(object.spec.tool.description).trim() != ''" }}
       message: "spec.tool.description: is required, so this Function is not served as a tool"
+    - expression: {{ include "fissile.cel" "!variables.isTenant || !isSet(object.spec.tool.?toolName) || string(object.spec.tool.toolName).matches('^[A-Za-z0-9_-]{0,64}$')" }}
+      message: "spec.tool.toolName: must be up to 64 letters, digits, '_' and '-', so this Function is invalid"
 {{- end }}

@@ -65,7 +65,7 @@ pub async fn run(
             print_keys(&policies, format)
         }
         Command::Create { name } => {
-            let policy = policy.map_or_else(|| only(&policies, "this namespace"), Ok)?;
+            let policy = policy.map_or_else(|| only(&policies, "this namespace has"), Ok)?;
             create(cluster, &policy, &name, format).await
         }
         Command::Revoke { name } => {
@@ -77,7 +77,7 @@ pub async fn run(
                 );
                 return Ok(Outcome::Fault);
             }
-            let policy = only(&policies, &format!("the key {name}"))?;
+            let policy = only(&policies, &format!("the key {name} is in"))?;
             edit(cluster, &policy, |keys| {
                 keys.retain(|key| key["name"] != name);
                 Ok(())
@@ -96,14 +96,14 @@ fn keys_of(policy: &DynamicObject) -> &[Value] {
     items(&policy.data["spec"]["apiKeys"])
 }
 
-fn only(policies: &[DynamicObject], owner: &str) -> anyhow::Result<String> {
+fn only(policies: &[DynamicObject], subject: &str) -> anyhow::Result<String> {
     match Vec::from_iter(policies.iter().map(ResourceExt::name_any)).as_slice() {
         [name] => Ok(name.clone()),
         [] => bail!(
             "name a RoutePolicy to create with --policy; the one named {DEFAULT_POLICY} covers every trigger that names none"
         ),
         names => {
-            bail!("{owner} has the RoutePolicies {}; choose one with --policy", names.join(", "))
+            bail!("{subject} the RoutePolicies {}; choose one with --policy", names.join(", "))
         }
     }
 }

@@ -1,19 +1,26 @@
 //! Applies a RoutePolicy to a request, before any pod starts and before any call is stored.
 
+use std::time::Duration;
+
 use axum::{body::Body, extract::Request, response::Response};
-use futures::{StreamExt, stream};
+use futures::{StreamExt, TryStreamExt, stream};
+use http::Version;
 use http_body::Body as _;
 use http_body_util::{BodyStream, Limited, StreamBody};
 use invoker::{Failure, Tunnel};
 use prometheus_client::metrics::{counter::Counter, family::Family};
 use route_policy::{Admitted, Denial};
 use runtime::Metrics;
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use crate::{body::Buffers, caller::Caller, routes::ActivePolicy};
 
 /// Up to this limit, a body of unknown length is read whole, so that a large one reaches no pod.
 const MAX_BUFFERED_BYTES: u64 = 8 << 20;
+/// Enough for a client to see its refusal, and to stop sending.
+const MAX_DISCARDED_BYTES: usize = 4 << 20;
+const MAX_DISCARD_TIME: Duration = Duration::from_secs(2);
 
 pub struct Enforcer {
     buffers: Buffers,
@@ -41,6 +48,25 @@ impl Enforcer {
 
     /// Removes the request's credential, and limits its body. The error is the refusal to send.
     pub async fn admit<'a>(
+        &self,
+        caller: &Caller,
+        route: Route<'a>,
+        request: &mut Request,
+    ) -> Result<Admitted<'a>, Response> {
+        let admitted = self.check(caller, route, request).await;
+        if admitted.is_err()
+            && request.version() == Version::HTTP_2
+            && !request.body().is_end_stream()
+        {
+            // Dropping the body would reset the stream, and some clients then lose the refusal.
+            let rest = Limited::new(std::mem::take(request.body_mut()), MAX_DISCARDED_BYTES);
+            let discard = BodyStream::new(rest).try_for_each(async |_| Ok(()));
+            tokio::spawn(timeout(MAX_DISCARD_TIME, discard));
+        }
+        admitted
+    }
+
+    async fn check<'a>(
         &self,
         caller: &Caller,
         route: Route<'a>,

@@ -55,7 +55,7 @@ pub struct DeployArgs {
     #[arg(long, value_delimiter = ',', value_parser = method)]
     pub method: Vec<String>,
     /// The only host on which the route answers.
-    #[arg(long)]
+    #[arg(long, value_parser = host)]
     pub host: Option<String>,
     /// The RoutePolicy that guards the route.
     #[arg(long, value_parser = name)]
@@ -108,6 +108,14 @@ fn route(text: &str) -> anyhow::Result<String> {
     );
     ensure!(!text.contains("/:"), "write a variable as {{id}}, not as :id");
     Ok(text.to_owned())
+}
+
+fn host(text: &str) -> anyhow::Result<String> {
+    ensure!(
+        text.is_empty() || crate::cluster::is_name(text),
+        "write a host name such as shop.example.com"
+    );
+    Ok(text.to_ascii_lowercase())
 }
 
 fn method(text: &str) -> anyhow::Result<String> {

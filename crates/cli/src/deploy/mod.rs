@@ -172,10 +172,11 @@ async fn carry_out(
         wait::rollout(cluster, &args.name, &plan.package, plan.function.as_ref(), args.timeout)
             .await?;
     if let (Ok(()), Some(name)) = (&verdict, &plan.route) {
-        verdict = wait::trigger::<HttpTriggerSpec>(cluster, name).await?;
+        verdict =
+            wait::trigger::<HttpTriggerSpec>(cluster, name, plan.protection.as_deref()).await?;
     }
     if let (Ok(()), Some((name, _))) = (&verdict, timer) {
-        verdict = wait::trigger::<TimeTriggerSpec>(cluster, name).await?;
+        verdict = wait::trigger::<TimeTriggerSpec>(cluster, name, None).await?;
     }
     Ok(verdict)
 }

@@ -3,8 +3,10 @@
 use anyhow::{Context, bail, ensure};
 use fission_api::{
     EnvironmentSpec, ExecutorType, Function, FunctionRef, FunctionSpec, HttpTriggerSpec,
-    PackageSpec, Spec, TimeTriggerSpec,
+    PackageSpec, RoutePolicySpec, Spec, TimeTriggerSpec,
+    conditions::{READY, reasons},
 };
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::{ResourceExt, api::DynamicObject};
 
 use super::{args::DeployArgs, pack::Code};
@@ -22,6 +24,8 @@ pub struct Plan {
     pub builds: bool,
     /// The function's HTTPTrigger, if it has one or is to get one.
     pub route: Option<String>,
+    /// The policy that `--policy` names, if it demands a credential.
+    pub protection: Option<String>,
     pub timer: Option<String>,
 }
 
@@ -87,7 +91,12 @@ impl Plan {
         );
         let has_route = !routes.is_empty() || args.route.is_some();
         ensure!(has_route || !args.edits_route(), "{name} has no route yet; add --route");
+        let protection = match args.policy.as_ref().filter(|_| !args.dry_run) {
+            Some(policy) => demands_credential(cluster, policy).await?.then(|| policy.clone()),
+            None => None,
+        };
         Ok(Self {
+            protection,
             builds: args.build.unwrap_or(by_default),
             route: choose("HTTPTriggers", name, routes, args.edits_route())?,
             timer: choose("TimeTriggers", name, timers, args.schedule.is_some())?,
@@ -97,6 +106,19 @@ impl Plan {
             stored_package,
         })
     }
+}
+
+/// Fails for a policy that would close the route.
+async fn demands_credential(cluster: &Cluster, name: &str) -> anyhow::Result<bool> {
+    let policy = find_raw::<RoutePolicySpec>(cluster, name).await?.with_context(|| {
+        format!("there is no RoutePolicy {name}; `kubectl fissile key create NAME --policy {name}` makes one")
+    })?;
+    let policy = parse::<RoutePolicySpec>(&policy)?;
+    let closes = |it: &&Condition| it.status == "False" && it.reason != reasons::ISSUER_UNAVAILABLE;
+    if let Some(fault) = policy.status.condition(READY).filter(closes) {
+        bail!("RoutePolicy {name} would close the route: {}", fault.message);
+    }
+    Ok(policy.spec?.authenticates())
 }
 
 /// New code must not reach another Function, or change a version.

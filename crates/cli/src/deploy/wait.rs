@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use fission_api::{
     Function, FunctionSpec, Object, PackageSpec, Spec,
-    conditions::{READY, ROLLED_OUT, reasons},
+    conditions::{PROTECTED, READY, ROLLED_OUT, reasons},
 };
 use model::LoadState;
 use tokio::time::{Instant, sleep};
@@ -151,11 +151,19 @@ fn verifies(function: &Function) -> bool {
         .is_some_and(|it| it.eq_ignore_ascii_case("always"))
 }
 
-pub async fn trigger<S: Spec>(cluster: &Cluster, name: &str) -> anyhow::Result<Verdict> {
+/// An annotation does not change the generation, so only `Protected` shows that a new policy applies.
+pub async fn trigger<S: Spec>(
+    cluster: &Cluster,
+    name: &str,
+    protection: Option<&str>,
+) -> anyhow::Result<Verdict> {
     until(TRIGGER_TIMEOUT, async || {
-        Ok(match current(&get::<S>(cluster, name).await?, READY) {
-            None => unseen::<S>(name),
-            Some((true, ..)) => State::Done,
+        let trigger = get::<S>(cluster, name).await?;
+        let protector =
+            trigger.status.condition(PROTECTED).and_then(|it| it.message.split(' ').nth(1));
+        Ok(match current(&trigger, READY) {
+            Some((true, ..)) if protection.is_none() || protection == protector => State::Done,
+            None | Some((true, ..)) => unseen::<S>(name),
             Some((_, reason, message)) => {
                 State::Doubtful(format!("{} {name} is not ready ({reason}): {message}", S::KIND))
             }

@@ -83,7 +83,8 @@ async fn read_own(cluster: &Cluster, args: &UsageArgs, report: &mut Report) -> a
 }
 
 async fn read_all(cluster: &Cluster, args: &UsageArgs, report: &mut Report) -> anyhow::Result<()> {
-    let pods = cluster.component_pods("eventing").await.context("usage records need eventing")?;
+    let pods =
+        cluster.component_pods("eventing").await.context("cannot read the usage of all tenants")?;
     let mut client = UsageRecordsClient::new(forward::grpc(cluster, pods).await?);
     let (from, to) = (args.since.as_second(), args.until.map_or(0, Timestamp::as_second));
     let mut request = ListUsageRequest { from, to, ..Default::default() };

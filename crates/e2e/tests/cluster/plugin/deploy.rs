@@ -50,6 +50,8 @@ async fn a_deploy_returns_when_its_code_serves_and_changes_only_what_it_names() 
     ensure_eq!((echo.code.trim(), &*echo.entry_point), ("main=one", "a.b"));
     ensure_eq!(tenant.get(TIMER, "f").await?["spec"]["cron"], "@daily");
 
+    let (exit, output) = deploy(&tenant, code, "--policy typo").await?;
+    ensure!(exit == 2 && output.contains("there is no RoutePolicy typo"), "{output}");
     tenant.patch(FUNCTION, "f", json!({"spec": {"functionTimeout": 7}})).await?;
     fs::write(code.join("main"), "two")?;
     deploys(&tenant, code, "--var A=1 --method get").await?;

@@ -39,8 +39,20 @@ async fn a_mistake_that_could_open_a_route_is_named() -> Result<()> {
     ensure!(refusal.contains("must be h2c or http1"), "{refusal}");
     for (edit, cause) in [
         ("annotate httptrigger f fission.io/policy=staff", "fission.io/policy protects nothing"),
+        ("annotate httptrigger f fissile.io/polcy=staff", "fissile.io/polcy protects nothing"),
+        (
+            r#"patch routepolicy largest --type merge -p {"spec":{"apiKeys":null}}"#,
+            "routes are open",
+        ),
+        (
+            r#"patch function f --type merge -p {"spec":{"tool":{"toolName":"a.b","description":"c"}}}"#,
+            "toolName",
+        ),
         ("annotate function f fissile.io/policy=staff", "protects nothing"),
-        (r#"patch function f --type merge -p {"spec":{"tool":{}}}"#, "not served as a tool"),
+        (
+            r#"patch function f --type merge -p {"spec":{"tool":{"toolName":null,"description":null}}}"#,
+            "not served as a tool",
+        ),
     ] {
         let warning = warnings(&format!("kubectl {edit} -n {}", tenant.name)).await?;
         ensure!(warning.contains(cause), "no {cause:?} in {warning}");

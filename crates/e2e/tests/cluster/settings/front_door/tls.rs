@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 
 use anyhow::{Context, Result, ensure};
 use e2e::api::{POD, SECRET};
-use e2e::command::run;
+use e2e::command::{run, run_with_input};
 use e2e::{Certificate, Cluster, Component, Echo, ensure_eq, eventually, unique};
 use http_body_util::BodyExt;
 use hyper_util::rt::TokioIo;
@@ -61,6 +61,16 @@ async fn certificates_are_chosen_by_name_and_renewed_with_no_restart() -> Result
         let echo: Echo = serde_json::from_str(echo).context(output.clone())?;
         ensure_eq!((used, echo.header("x-forwarded-proto")), (version, "https"));
     }
+
+    let limited = tenant.function("limited").deploy().await?;
+    limited.protect(json!({"maxBodyBytes": 1})).await?;
+    let upload = format!(
+        "curl -sS --noproxy * --cacert {} --resolve shop.example.test:443:{service} --http2 \
+         --data-binary @- https://shop.example.test{}",
+        authority.path().display(),
+        limited.path
+    );
+    ensure!(run_with_input(&upload, &"x".repeat(200_000)).await?.contains("payload_too_large"));
 
     let stream = AUTHORITY.connect(SocketAddr::new(service, 443), "shop.example.test").await?;
     let (mut sender, connection) =
