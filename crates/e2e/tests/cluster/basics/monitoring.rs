@@ -83,6 +83,10 @@ async fn every_alert_and_panel_has_data_and_a_removed_tenants_series_are_dropped
             RUNBOOK.contains(&format!("## {}\n", text(&alert["alert"]))),
             "the runbook lacks {alert}"
         );
+        // This install has no certificate. The test of TLS runs those alerts.
+        if text(&alert["expr"]).contains("fissile_tls_") {
+            continue;
+        }
         let (measured, _) =
             text(&alert["expr"]).rsplit_once(['<', '>']).context("no comparison")?;
         prometheus.finds(&measured.replace(" or vector(0)", ""), true).await?;

@@ -6,6 +6,7 @@ use e2e::Component::Executor;
 use e2e::api::{LEASE, items};
 use e2e::{Audit, Cluster, Namespace, Pod, ensure_eq, eventually, scaled, throughout, within};
 use futures::future::try_join_all;
+use serde_json::json;
 
 const AFTER_SIGTERM: Duration = Duration::from_secs(2);
 const AFTER_A_CRASH: Duration = Duration::from_secs(20);
@@ -64,8 +65,10 @@ async fn a_killed_executor_fails_over_and_nothing_is_deleted_or_duplicated() -> 
 async fn a_frozen_leader_fails_over_within_20_s_and_does_nothing_when_resumed() -> Result<()> {
     let cluster = Cluster::exclusive().await?;
     let tenants = [cluster.tenant("frozen").await?];
-    let (warm, _) = tenants[0].function("warm").warm().await?;
-    let cold = tenants[0].function("cold").deploy().await?;
+    // The successor would publish versions, and its writes look like those of the old leader.
+    let function = |name| tenants[0].function(name).spec(json!({"versioning": {"mode": "manual"}}));
+    let (warm, _) = function("warm").warm().await?;
+    let cold = function("cold").deploy().await?;
     let leader = cluster.leader(Executor).await?;
     let traffic = warm.traffic(20).await?;
 

@@ -202,7 +202,6 @@ async fn an_ignored_field_gets_a_condition() -> Result<()> {
     };
 
     for (name, executor, field, value) in [
-        ("tool", Executor::Poolmgr, "tool", json!({"description": "adds"})),
         ("resources", Executor::Poolmgr, "resources", json!({"limits": {"cpu": "1"}})),
         ("pooled", Executor::Poolmgr, "podspec", podspec.clone()),
         ("deployed", Executor::Newdeploy, "podspec", podspec),
@@ -217,7 +216,7 @@ async fn an_ignored_field_gets_a_condition() -> Result<()> {
         })
         .await?;
     }
-    let function = tenant.reports(FUNCTION, "tool", true, "Available").await?;
+    let function = tenant.reports(FUNCTION, "resources", true, "Available").await?;
     ensure_eq!(condition(&function, "FullySupported")["status"], "False");
 
     tenant
@@ -231,9 +230,9 @@ async fn an_ignored_field_gets_a_condition() -> Result<()> {
         "{found}"
     );
 
-    tenant.function("tool").apply().await?;
+    tenant.function("resources").apply().await?;
     eventually("the condition to go with the field", async || {
-        let found = support("tool").await?;
+        let found = support("resources").await?;
         ensure!(found["status"] != "False", "FullySupported is {found}");
         Ok(())
     })

@@ -3,9 +3,11 @@
 use std::net::SocketAddr;
 
 use anyhow::{Context, Result, ensure};
-use e2e::api::{POD, SECRET};
+use e2e::api::{POD, SECRET, items, text};
 use e2e::command::{run, run_with_input};
-use e2e::{Certificate, Cluster, Component, Echo, ensure_eq, eventually, unique};
+use e2e::{
+    Certificate, Cluster, Component, Echo, Prometheus, ensure_eq, eventually, render, unique,
+};
 use http_body_util::BodyExt;
 use hyper_util::rt::TokioIo;
 use serde_json::json;
@@ -101,5 +103,24 @@ async fn certificates_are_chosen_by_name_and_renewed_with_no_restart() -> Result
     .await?;
     serves(&cluster, "shop.example.test", &renewed).await?;
     ensure_eq!(cluster.restarts().await?, restarts);
-    Ok(())
+    only_the_alert_for_a_bad_secret_is_due(&cluster).await
+}
+
+async fn only_the_alert_for_a_bad_secret_is_due(cluster: &Cluster) -> Result<()> {
+    let on = json!({"enabled": true});
+    let objects =
+        render(&json!({"serviceMonitor": on, "prometheusRule": on}), "fissile-monitoring").await?;
+    let spec = |kind: &str| {
+        objects.iter().find(|it| it["kind"] == kind).map(|it| &it["spec"]).context("not rendered")
+    };
+    let rules = spec("PrometheusRule")?;
+    let prometheus = Prometheus::start(cluster, spec("ServiceMonitor")?, rules).await?;
+    let query = |name: &str| {
+        let alert = items(&rules["groups"][0]["rules"]).iter().find(|it| it["alert"] == name);
+        alert.map(|it| text(&it["expr"])).context("no such alert")
+    };
+    prometheus.finds(query("FissileCertificateUnusable")?, true).await?;
+    let expiring = query("FissileCertificateExpiring")?;
+    prometheus.finds(&expiring.replace('<', ">"), true).await?;
+    prometheus.finds(expiring, false).await
 }
