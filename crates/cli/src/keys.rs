@@ -132,10 +132,7 @@ async fn create(
     .await?;
     print_answer(&json!({"policy": policy, "name": name, "key": key}), &key, format)?;
     eprintln!("This key is shown only once. Callers send it in the header X-API-Key.");
-    let names_it = |it: &&HttpTrigger| {
-        workload::named_policy(&it.metadata).as_deref().unwrap_or(DEFAULT_POLICY) == policy
-    };
-    match triggers.iter().filter(names_it).count() {
+    match triggers.iter().filter(|it| resources::uses_policy(it, policy)).count() {
         0 if policy != "mcp" => eprintln!(
             "No trigger uses RoutePolicy {policy} yet: kubectl annotate -n {} httptrigger NAME {}={policy}",
             cluster.namespace(),

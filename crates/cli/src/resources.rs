@@ -1,7 +1,7 @@
 //! A tenant's resources as they are stored, with the fields that Fissile does not know.
 
 use anyhow::{Context, anyhow};
-use fission_api::{Object, Spec};
+use fission_api::{DEFAULT_POLICY, HttpTrigger, Object, Spec};
 use kube::{
     Api,
     api::{ApiResource, DynamicObject, PostParams},
@@ -50,6 +50,10 @@ pub async fn list_kind<S: Spec>(cluster: &Cluster) -> anyhow::Result<Vec<Object<
         ),
         _ => error,
     })
+}
+
+pub fn uses_policy(trigger: &HttpTrigger, policy: &str) -> bool {
+    workload::named_policy(&trigger.metadata).as_deref().unwrap_or(DEFAULT_POLICY) == policy
 }
 
 /// An object that is not stored yet.

@@ -133,7 +133,7 @@ async fn carry_out(
     let code = archive.as_ref().map(|archive| (archive, plan.builds));
     let mut has_changed = false;
     if code.is_some() || (args.dry_run && plan.stored_package.is_some()) {
-        has_changed = writer
+        (has_changed, _) = writer
             .write::<PackageSpec>(&plan.package, |it| {
                 edits::package(&plan.environment, code, it);
                 Ok(())
@@ -152,12 +152,17 @@ async fn carry_out(
             return Ok(verdict);
         }
     }
-    writer
+    let (_, function) = writer
         .write::<FunctionSpec>(&args.name, |it| {
             edits::function(args, &plan.environment, &plan.package, it);
             Ok(())
         })
         .await?;
+    ensure!(
+        function.data["spec"].get("env").is_some()
+            || (args.var.is_empty() && args.secret_var.is_empty()),
+        "this cluster's CRD has dropped the variables; the operator can apply Fissile's CRDs"
+    );
     if let Some(name) = plan.route.as_ref().filter(|_| args.edits_route() || args.dry_run) {
         writer.write::<HttpTriggerSpec>(name, |it| edits::route(args, it)).await?;
     }

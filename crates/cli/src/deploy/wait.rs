@@ -95,7 +95,7 @@ pub async fn build(cluster: &Cluster, name: &str, limit: Duration) -> anyhow::Re
 }
 
 /// The digest by which the executor tells one code from another.
-pub fn code_of(function: &Function) -> Option<std::sync::Arc<str>> {
+fn code_of(function: &Function) -> Option<std::sync::Arc<str>> {
     Some(function.status.load_record()?.code)
 }
 

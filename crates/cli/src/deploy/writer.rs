@@ -1,6 +1,5 @@
 //! Writes a deploy's edits, or under `--dry-run` only notes them.
 
-use anyhow::ensure;
 use fission_api::Spec;
 use kube::{ResourceExt, api::DynamicObject};
 use serde_json::{Value, json};
@@ -23,19 +22,19 @@ pub struct Writer<'a> {
 }
 
 impl Writer<'_> {
-    /// Returns whether the object's spec has changed.
+    /// Returns whether the object's spec has changed, and the object as it is now.
     pub async fn write<S: Spec>(
         &mut self,
         name: &str,
         change: impl Fn(&mut DynamicObject) -> anyhow::Result<()>,
-    ) -> anyhow::Result<bool> {
+    ) -> anyhow::Result<(bool, DynamicObject)> {
         let (before, after) = if self.is_dry_run {
             let before = find_raw::<S>(self.cluster, name).await?;
             let mut after = before.clone().unwrap_or_else(|| new_raw::<S>(name));
             change(&mut after)?;
             (before, after)
         } else {
-            edit::<S>(self.cluster, name, &change).await?
+            edit::<S>(self.cluster, name, change).await?
         };
         let verb = match &before {
             None => "created",
@@ -45,16 +44,10 @@ impl Writer<'_> {
         let line = format!("{}/{name} {verb}", S::KIND.to_lowercase());
         eprintln!("{line}{}", if self.is_dry_run { " (dry run)" } else { "" });
         self.changes.push(line);
-        self.manifests.push(manifest::<S>(&after));
-
-        let mut again = after.clone();
-        change(&mut again)?;
-        let has_variables = |it: &DynamicObject| it.data["spec"].get("env").is_some();
-        ensure!(
-            has_variables(&again) == has_variables(&after),
-            "this cluster's CRD has dropped the variables; the operator can apply Fissile's CRDs"
-        );
-        Ok(before.is_none_or(|before| before.data["spec"] != after.data["spec"]))
+        if self.is_dry_run {
+            self.manifests.push(manifest::<S>(&after));
+        }
+        Ok((before.is_none_or(|before| before.data["spec"] != after.data["spec"]), after))
     }
 }
 

@@ -1,22 +1,17 @@
 //! The links for the RoutePolicies of a function's triggers, and for its MCP tool.
 
-use fission_api::{
-    DEFAULT_POLICY, HttpTrigger,
-    conditions::{READY, TOOL_EXPOSED},
-};
+use fission_api::conditions::{READY, TOOL_EXPOSED};
 use kube::ResourceExt;
 
 use super::{
     chain::{Verdict, broken},
     facts::Facts,
 };
+use crate::resources::uses_policy;
 
 pub fn links(facts: &Facts) -> Vec<(&'static str, Verdict)> {
     let is_used = |name: &str| {
-        let names_it = |it: &HttpTrigger| {
-            workload::named_policy(&it.metadata).as_deref().unwrap_or(DEFAULT_POLICY) == name
-        };
-        facts.triggers.iter().any(names_it) || (name == "mcp" && is_tool(facts))
+        facts.triggers.iter().any(|it| uses_policy(it, name)) || (name == "mcp" && is_tool(facts))
     };
     let policies =
         facts.policies.iter().filter(|policy| is_used(&policy.name_any())).map(|policy| {
