@@ -31,6 +31,12 @@ impl Function<'_> {
         Ok(function)
     }
 
+    /// Waits for the last write that follows its first load: the status of its version's Package.
+    pub async fn published(&self) -> Result<()> {
+        let package = format!("{}-v1-pkg", self.name);
+        self.namespace.reports(PACKAGE, &package, true, "NoBuildRequired").await.map(drop)
+    }
+
     /// Replaces the `functionref` of its trigger.
     pub async fn route_to(&self, reference: Value) -> Result<()> {
         let fields = json!({"prefix": self.path, "functionref": reference});

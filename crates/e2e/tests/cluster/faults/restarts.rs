@@ -14,6 +14,7 @@ async fn a_restart_keeps_every_pod_and_writes_only_leases() -> Result<()> {
     tenant.warm_pods(1).await?;
     tenant.reports(PACKAGE, "f", true, "NoBuildRequired").await?;
     tenant.reports(TRIGGER, "f", true, "RouteAdmitted").await?;
+    function.published().await?;
     cluster.quiet().await?;
     let (made, audit) = (tenant.made().await?, Audit::start()?);
 

@@ -37,6 +37,7 @@ async fn a_restart_neither_wakes_a_pool_nor_resets_its_clock() -> Result<()> {
         tenant.reports(ENV, environment, true, "Available").await?;
     }
     busy.pod().await?;
+    tokio::try_join!(idle.published(), busy.published())?;
     cluster.quiet().await?;
     let (noted, audit) = (clock().await?, Audit::start()?);
 
