@@ -12,8 +12,8 @@ fn main() -> anyhow::Result<()> {
     let mut builder = bodies.bytes(".fissile.v1.DeliveryResult.body");
     // The tenant API sends these as JSON.
     let json = r#"#[derive(serde::Serialize, serde::Deserialize)] #[serde(default, rename_all = "camelCase")]"#;
-    for message in [".fissile.v1.Explanation", ".fissile.v1.Match"] {
-        builder = builder.message_attribute(message, json);
+    for message in ["Explanation", "Match", "CallStats", "FunctionStats"] {
+        builder = builder.message_attribute(format!(".fissile.v1.{message}"), json);
     }
     Ok(builder.compile_fds(files)?)
 }

@@ -41,7 +41,7 @@ pub use headers::vary_by_origin;
 pub use identity::Identity;
 pub use invocation::{Invocation, Outcome, Principal, Source};
 pub use pipeline::{MAX_ATTEMPTS, invoke};
-pub use registry::{CallUsage, ControlPlane, Invoker, PROBE_TIMEOUT};
+pub use registry::{CallStats, CallUsage, ControlPlane, Invoker, PROBE_TIMEOUT};
 pub use request_id::RequestId;
 pub use split::{CallCounts, Callee, Split};
 pub use stages::rewrite::{

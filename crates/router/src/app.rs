@@ -26,7 +26,7 @@ use crate::{
     mcp::{Mcp, McpSettings},
     routes::{HostSettings, Routes},
     server::{self, Limits},
-    tenant_api::{TenantApi, Tokens},
+    tenant_api::{Replicas, TenantApi, Tokens},
     timers::Timers,
     tls::{Certificates, TlsSettings},
 };
@@ -151,7 +151,7 @@ pub async fn run(server: Server, settings: RouterSettings) -> anyhow::Result<()>
         tenant_api: TenantApi {
             routes: routes.clone(),
             events: events.clone(),
-            executors: PeerPool::new(server.peers.clone(), Component::Executor),
+            replicas: Replicas::new(&server.peers),
             tokens,
         },
         events,

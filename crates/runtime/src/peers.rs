@@ -35,7 +35,7 @@ pub enum Component {
 }
 
 impl Component {
-    const ALL: [Self; 4] = [Self::Buildermgr, Self::Eventing, Self::Executor, Self::Router];
+    pub const ALL: [Self; 4] = [Self::Buildermgr, Self::Eventing, Self::Executor, Self::Router];
 
     pub fn name(self) -> &'static str {
         match self {

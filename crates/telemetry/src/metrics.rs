@@ -5,13 +5,19 @@ use std::{fmt, sync::Arc};
 use parking_lot::Mutex;
 use prometheus_client::{
     collector::Collector,
-    encoding::{DescriptorEncoder, EncodeMetric, text},
-    metrics::{TypedMetric, counter::ConstCounter, gauge::ConstGauge, histogram::Histogram},
+    encoding::{DescriptorEncoder, EncodeMetric, MetricEncoder, NoLabelSet, text},
+    metrics::{
+        MetricType, TypedMetric, counter::ConstCounter, gauge::ConstGauge, histogram::Histogram,
+    },
     registry::{Metric, Registry},
 };
 
 /// Label sets that one tenant may have in one metric. Further ones are counted together.
 pub const MAX_SERIES_PER_TENANT: usize = 100;
+
+/// In seconds.
+pub const LATENCY_BOUNDS: [f64; 12] =
+    [0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 60.0];
 
 pub type Labels = Vec<(&'static str, String)>;
 
@@ -93,14 +99,66 @@ pub fn counter(value: u64) -> ConstCounter {
     ConstCounter::new(value)
 }
 
-/// For times from a few milliseconds to a minute.
 pub fn latencies() -> Histogram {
-    Histogram::new([0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 60.0])
+    Histogram::new(LATENCY_BOUNDS)
+}
+
+/// Like [`latencies`], but it can be read, and leaves locking to its owner.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Latencies {
+    /// Not cumulative. The last one has the times above all bounds.
+    pub buckets: [u64; LATENCY_BOUNDS.len() + 1],
+    pub seconds: f64,
+}
+
+impl Latencies {
+    pub fn observe(&mut self, seconds: f64) {
+        self.buckets[LATENCY_BOUNDS.iter().take_while(|bound| seconds > **bound).count()] += 1;
+        self.seconds += seconds;
+    }
+
+    pub fn add(&mut self, other: &Self) {
+        self.buckets.iter_mut().zip(other.buckets).for_each(|(own, more)| *own += more);
+        self.seconds += other.seconds;
+    }
+
+    pub fn count(&self) -> u64 {
+        self.buckets.iter().sum()
+    }
+}
+
+impl TypedMetric for Latencies {
+    const TYPE: MetricType = MetricType::Histogram;
+}
+
+impl EncodeMetric for Latencies {
+    fn encode(&self, mut encoder: MetricEncoder) -> fmt::Result {
+        let buckets =
+            Vec::from_iter(LATENCY_BOUNDS.into_iter().chain([f64::MAX]).zip(self.buckets));
+        encoder.encode_histogram::<NoLabelSet>(self.seconds, self.count(), &buckets, None)
+    }
+
+    fn metric_type(&self) -> MetricType {
+        Self::TYPE
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn readable_latencies_are_exported_like_the_librarys_histogram() {
+        let (mut own, library) = (Latencies::default(), latencies());
+        for seconds in [0.0, 0.005, 0.0051, 0.3, 60.0, 61.0] {
+            own.observe(seconds);
+            library.observe(seconds);
+        }
+        let (found, expected) = (Metrics::default(), Metrics::default());
+        found.series("times", "Times.", move || vec![(label("a", 1), own)]);
+        expected.series("times", "Times.", move || vec![(label("a", 1), library.clone())]);
+        assert_eq!(found.render().unwrap(), expected.render().unwrap());
+    }
 
     #[test]
     fn a_tenants_text_cannot_break_out_of_a_label() {

@@ -1,10 +1,12 @@
 //! One tenant's calls, counted for the metrics.
 
-use std::time::{Duration, Instant};
+use std::{
+    collections::BTreeMap,
+    time::{Duration, Instant},
+};
 
 use parking_lot::Mutex;
-use prometheus_client::metrics::histogram::Histogram;
-use telemetry::metrics::{Labels, MAX_SERIES_PER_TENANT, latencies};
+use telemetry::metrics::{Labels, Latencies, MAX_SERIES_PER_TENANT};
 
 /// A tenant's failed calls are logged this often at most.
 const LOG_EVERY: Duration = Duration::from_secs(1);
@@ -23,8 +25,15 @@ pub struct Series {
     method: &'static str,
     function: Box<str>,
     path: Box<str>,
-    pub count: u64,
-    pub times: Histogram,
+    pub times: Latencies,
+}
+
+/// The sum of one function's series.
+#[derive(Debug, Default, PartialEq)]
+pub struct CallStats {
+    pub client_errors: u64,
+    pub server_errors: u64,
+    pub times: Latencies,
 }
 
 #[derive(Default)]
@@ -40,7 +49,7 @@ pub struct CallMetrics(Mutex<Counts>);
 impl Series {
     fn new(CallLabels { status, method, function, path }: CallLabels) -> Self {
         let (function, path) = (function.into(), path.into());
-        Self { status, method, function, path, count: 0, times: latencies() }
+        Self { status, method, function, path, times: Latencies::default() }
     }
 
     fn call_labels(&self) -> CallLabels<'_> {
@@ -79,7 +88,6 @@ impl CallMetrics {
             series.push(Series::new(labels));
             series.len() - 1
         });
-        series[index].count += 1;
         series[index].times.observe(took.as_secs_f64());
     }
 
@@ -95,6 +103,20 @@ impl CallMetrics {
             *logged_at = Some(Instant::now());
         }
         is_due
+    }
+
+    pub fn by_function(&self) -> BTreeMap<Box<str>, CallStats> {
+        let mut all = BTreeMap::<_, CallStats>::new();
+        for Series { status, function, times, .. } in &self.0.lock().series {
+            let stats = all.entry(function.clone()).or_default();
+            stats.times.add(times);
+            match status {
+                500.. => stats.server_errors += times.count(),
+                400.. => stats.client_errors += times.count(),
+                _ => {}
+            }
+        }
+        all
     }
 
     pub fn total(&self) -> u64 {
@@ -118,8 +140,12 @@ mod tests {
                 CallLabels { status, method: "GET", function: "f", path: &path.to_string() };
             calls.record(labels, Duration::ZERO);
         }
-        let counts = calls.read(|series| Some(series.count));
+        let counts = calls.read(|series| Some(series.times.count()));
         assert_eq!((counts.len(), counts.iter().sum()), (MAX_SERIES_PER_TENANT + 4, 3000));
+
+        let stats = |it: CallStats| [it.times.count(), it.client_errors, it.server_errors];
+        let by_function = Vec::from_iter(calls.by_function().into_values().map(stats));
+        assert_eq!(by_function, [[2900, 700, 700], [100, 0, 0]]);
 
         calls.forget_function("f");
         assert_eq!(calls.read(|series| Some(series.status)), [300, 400, 500, 200]);

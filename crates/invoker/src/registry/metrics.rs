@@ -24,16 +24,16 @@ pub(super) fn export(invoker: &Arc<Invoker>, metrics: &Metrics) {
     });
 
     let calls = ["fission_function_calls", "Calls to a function."];
-    export_series(invoker, metrics, calls, |series| Some(counter(series.count)));
+    export_series(invoker, metrics, calls, |series| Some(counter(series.times.count())));
     let errors = ["fission_function_errors", "Calls that ended with a status of 400 or more."];
     export_series(invoker, metrics, errors, |series| {
-        (series.status >= 400).then(|| counter(series.count))
+        (series.status >= 400).then(|| counter(series.times.count()))
     });
     let times = [
         "fission_function_overhead_seconds",
         "Time from the start of a call to its response headers.",
     ];
-    export_series(invoker, metrics, times, |series| Some(series.times.clone()));
+    export_series(invoker, metrics, times, |series| Some(series.times));
 
     let invoker = invoker.clone();
     metrics.series("fissile_tenant_calls", "Calls to a tenant's functions.", move || {

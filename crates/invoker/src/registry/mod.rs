@@ -7,9 +7,12 @@ mod queue;
 mod slot;
 mod tenant;
 
-use std::sync::{
-    Arc, Weak,
-    atomic::{AtomicBool, Ordering},
+use std::{
+    collections::BTreeMap,
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicBool, Ordering},
+    },
 };
 
 use dashmap::DashMap;
@@ -26,7 +29,7 @@ use crate::{
     headers::FunctionHeaders,
     limiter::{REPORT_INTERVAL, TenantLimits, endpoints},
 };
-pub use call_metrics::CallLabels;
+pub use call_metrics::{CallLabels, CallStats};
 pub use meter::CallUsage;
 pub use queue::FunctionQueue;
 pub use slot::{PROBE_TIMEOUT, Slot};
@@ -110,6 +113,12 @@ impl Invoker {
     pub fn usage(&self, tenant: &str, limit: Limit) -> usize {
         let tenant = self.tenants.get(tenant).and_then(|tenant| tenant.upgrade());
         tenant.map_or(0, |tenant| tenant.usage(limit))
+    }
+
+    /// The tenant's calls so far, by the function's name.
+    pub fn call_stats(&self, tenant: &str) -> BTreeMap<Box<str>, CallStats> {
+        let tenant = self.tenants.get(tenant).and_then(|tenant| tenant.upgrade());
+        tenant.map(|tenant| tenant.calls.by_function()).unwrap_or_default()
     }
 
     /// Ticks each function that is in use once per `REPORT_INTERVAL`, so that it reports. Never

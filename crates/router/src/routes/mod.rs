@@ -89,6 +89,8 @@ pub struct Routes {
     policies: Cache<StoredPolicy>,
     shared_by_policies: Arc<route_policy::Shared>,
     invoker: Arc<Invoker>,
+    /// Tells this process's counts of calls from those of any other.
+    process_id: u64,
     control_plane: Arc<ControlPlane>,
     pub tenant_configs: TenantConfigs,
     hosts: HostSettings,
@@ -118,6 +120,7 @@ impl Routes {
             shared_by_policies,
             shadowed: Mutex::default(),
             invoker,
+            process_id: fastrand::u64(..),
             tenant_configs: control_plane.tenant_configs.clone(),
             control_plane,
             hosts,

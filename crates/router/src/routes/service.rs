@@ -1,11 +1,11 @@
-//! `fissile.v1.Routes`: which triggers match a call, and the counts of canaries.
+//! `fissile.v1.Routes`: which triggers match a call, and the counts of calls.
 
 use http::{HeaderMap, Method};
 use invoker::Callee;
 use route_table::{Lookup, Matches};
 use rpc::v1::{
-    CanaryCalls, CountCallsRequest, CountCallsResponse, ExplainRequest, Explanation, Match,
-    routes_server,
+    CallStats, CanaryCalls, CountCallsRequest, CountCallsResponse, ExplainRequest, Explanation,
+    FunctionStats, GetCallStatsRequest, Match, routes_server,
 };
 use tonic::{Request, Response, Status};
 
@@ -37,6 +37,23 @@ impl routes_server::Routes for Routes {
             CanaryCalls { uid: canary.uid.to_string(), step, succeeded, failed }
         });
         Ok(Response::new(CountCallsResponse { canaries: canaries.collect() }))
+    }
+
+    async fn get_call_stats(
+        &self,
+        request: Request<GetCallStatsRequest>,
+    ) -> tonic::Result<Response<CallStats>> {
+        let counted = self.invoker.call_stats(&request.get_ref().tenant).into_iter();
+        let functions = counted.map(|(function, stats)| FunctionStats {
+            function: function.into(),
+            calls: stats.times.count(),
+            client_errors: stats.client_errors,
+            server_errors: stats.server_errors,
+            seconds: stats.times.seconds,
+            buckets: stats.times.buckets.into(),
+        });
+        let id = format!("{:016x}", self.process_id);
+        Ok(Response::new(CallStats { id, functions: functions.collect() }))
     }
 }
 

@@ -1,4 +1,6 @@
-//! What a tenant may learn of its own routes, hosts and limits. Nothing here names another tenant.
+//! What a tenant may learn of its own routes, hosts, calls and limits. Nothing here names another tenant.
+
+use std::collections::{BTreeMap, BTreeSet};
 
 use axum::{
     Json,
@@ -7,6 +9,7 @@ use axum::{
 };
 use http::{Method, Uri};
 use model::{Limit, Rate};
+use rpc::v1::{CallStats, Replica};
 use serde::Deserialize;
 use serde_json::json;
 
@@ -35,7 +38,19 @@ pub fn hosts(routes: &Routes, tenant: &str) -> Response {
     Json(json!({"hosts": routes.hosts_of(tenant)})).into_response()
 }
 
-pub fn limits(routes: &Routes, tenant: &str) -> Response {
+pub fn stats(routers: Vec<CallStats>) -> Response {
+    Json(json!({"routers": routers, "bucketSeconds": telemetry::metrics::LATENCY_BOUNDS}))
+        .into_response()
+}
+
+pub fn limits(routes: &Routes, tenant: &str, replicas: &[Replica]) -> Response {
+    // Each router has limits of its own, and the other replicas all count the same things.
+    let mut used = BTreeMap::new();
+    for usage in replicas.iter().flat_map(|replica| &replica.usage) {
+        let highest = used.entry(&usage.name).or_default();
+        *highest = usage.used.max(*highest);
+    }
+    let reached = BTreeSet::from_iter(replicas.iter().flat_map(|replica| &replica.limits_reached));
     let config = routes.tenant_configs.of(tenant);
     let mut limits = json!({});
     for limit in [
@@ -58,6 +73,8 @@ pub fn limits(routes: &Routes, tenant: &str) -> Response {
     }
     Json(json!({
         "limits": limits,
+        "used": used,
+        "reached": reached,
         "sleepAfterSeconds": config.sleep_after.map(|time| time.as_secs()),
         "suspended": config.suspended,
         "hosts": config.hosts,

@@ -3,6 +3,7 @@
 mod archives;
 mod introspection;
 mod logs;
+mod replicas;
 mod tokens;
 
 use std::{net::IpAddr, sync::Arc};
@@ -13,13 +14,13 @@ use http::{HeaderValue, Method};
 use invoker::{Callee, Failure};
 use model::{Fault, events::TOKEN, split_qualifier};
 use rpc::v1::TenantId;
-use runtime::PeerPool;
 
 use self::tokens::Right;
 use crate::{
     events::{Events, Parameters, Refusal},
     routes::Routes,
 };
+pub use replicas::Replicas;
 pub use tokens::Tokens;
 
 /// The paths that go on with a Function's name.
@@ -32,7 +33,7 @@ const FUNCTION_PATHS: [(&str, Purpose); 3] = [
 pub struct TenantApi {
     pub routes: Arc<Routes>,
     pub events: Arc<Events>,
-    pub executors: PeerPool,
+    pub replicas: Replicas,
     pub tokens: Tokens,
 }
 
@@ -67,6 +68,7 @@ enum Operation {
     Look(String),
     Explain,
     Limits,
+    Stats,
     List,
     Redrive,
     Purge,
@@ -84,6 +86,7 @@ impl Operation {
             "/dead-letters" => Some(Self::List),
             "/explain" => Some(Self::Explain),
             "/limits" => Some(Self::Limits),
+            "/stats" => Some(Self::Stats),
             "/dead-letters/redrive" => Some(Self::Redrive),
             "/dead-letters/purge" => Some(Self::Purge),
             _ => named("/topics/").map(Self::Publish).or(named("/invocations/").map(Self::Look)),
@@ -104,7 +107,7 @@ impl Operation {
     fn right(&self) -> Right {
         match self {
             Self::Upload(_) => Right::Manage,
-            Self::Logs(_) | Self::Hosts | Self::Explain | Self::Limits => Right::Read,
+            Self::Logs(_) | Self::Hosts | Self::Explain | Self::Limits | Self::Stats => Right::Read,
             Self::Publish(_) => Right::Call,
             Self::Look(_) | Self::List | Self::Usage => Right::Read,
             Self::Redrive | Self::Purge => Right::Manage,
@@ -142,7 +145,7 @@ impl TenantApi {
             });
         }
         let operation = Operation::of_path(path, token).ok_or_else(|| {
-            let paths = "/functions/NAME, /topics/NAME, /invocations/ID, /archives, /logs/NAME, /hosts, /explain, /limits, /dead-letters and /usage";
+            let paths = "/functions/NAME, /topics/NAME, /invocations/ID, /archives, /logs/NAME, /hosts, /explain, /limits, /stats, /dead-letters and /usage";
             Refusal::new(Failure::NotFound, format_args!("the tenant API has the paths {paths}"))
         })?;
         account.require(operation.right())?;
@@ -173,15 +176,19 @@ impl TenantApi {
                 format_args!("this path takes {method}"),
             ));
         }
-        let events = &self.events;
+        let Self { events, replicas, .. } = self;
         match operation {
             Operation::Upload(token) => archives::upload(&token, request).await,
-            Operation::Logs(function) => logs::kept(&self.executors, tenant, function).await,
+            Operation::Logs(function) => replicas.kept_logs(tenant, function).await.map(logs::kept),
             Operation::Hosts => Ok(introspection::hosts(&self.routes, &tenant.name)),
             Operation::Explain => {
                 introspection::explain(&self.routes, &tenant.name, request.into_parts().0.uri).await
             }
-            Operation::Limits => Ok(introspection::limits(&self.routes, &tenant.name)),
+            Operation::Limits => {
+                let statuses = replicas.statuses(&tenant.name).await?;
+                Ok(introspection::limits(&self.routes, &tenant.name, &statuses))
+            }
+            Operation::Stats => replicas.call_stats(&tenant.name).await.map(introspection::stats),
             Operation::Publish(topic) => events.publish(tenant, &topic, request).await,
             Operation::Look(id) => events.invocation(tenant, &id).await,
             Operation::List => events.dead_letters(tenant, Parameters::of(request.uri())?).await,
