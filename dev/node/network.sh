@@ -26,6 +26,8 @@ set_up_network() { # set_up_network NUMBER
   ip link add cni0 address "02:00:00:00:00:0$1" type bridge
   ip addr add "$(node_ip "$1")/22" dev cni0
   ip link set cni0 up
+  # The bridge's ports need no link-local address, and Chromium drops connections when one appears.
+  [[ ! -e /proc/sys/net/ipv6 ]] || echo 1 >/proc/sys/net/ipv6/conf/default/addr_gen_mode
   ip route add $SERVICE_CIDR dev cni0
   echo 1 >/proc/sys/net/ipv4/ip_forward
   echo 1 >/proc/sys/net/bridge/bridge-nf-call-iptables

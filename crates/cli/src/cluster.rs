@@ -19,7 +19,7 @@ const PAGE_SIZE: u32 = 200;
 const DEFAULT_INSTALL_NAMESPACE: &str = "fission";
 const FISSILE_SELECTOR: &str = "app.kubernetes.io/name=fissile";
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Cluster")]
 pub struct Access {
     /// The tenant's namespace.
@@ -39,6 +39,7 @@ pub struct Access {
     install_namespace: Option<NamespaceName>,
 }
 
+#[derive(Clone)]
 pub struct Cluster {
     pub client: Client,
     /// For a request whose body is a stream, which `client` cannot send.
@@ -59,6 +60,13 @@ impl Cluster {
         config.auth_info.impersonate = access.impersonate.clone().or(config.auth_info.impersonate);
         config.default_retry = false;
         Ok(Self { client: config.clone().try_into()?, config, access })
+    }
+
+    /// As if this namespace had been given with `-n`.
+    pub fn in_namespace(&self, namespace: NamespaceName) -> Self {
+        let mut cluster = self.clone();
+        cluster.access.namespace = Some(namespace);
+        cluster
     }
 
     /// The namespace given with `-n`.
@@ -150,8 +158,12 @@ where
     Ok(all)
 }
 
-/// Holds only one page at a time, since Packages can be large.
-pub async fn visit<K>(api: &Api<K>, selector: &str, mut each: impl FnMut(K)) -> anyhow::Result<()>
+/// Holds only one page at a time, since Packages can be large. Returns the list's resource version.
+pub async fn visit<K>(
+    api: &Api<K>,
+    selector: &str,
+    mut each: impl FnMut(K),
+) -> anyhow::Result<String>
 where
     K: Clone + Debug + DeserializeOwned,
 {
@@ -161,7 +173,7 @@ where
         page.items.into_iter().for_each(&mut each);
         params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
         if params.continue_token.is_none() {
-            return Ok(());
+            return Ok(page.metadata.resource_version.unwrap_or_default());
         }
     }
 }

@@ -8,11 +8,13 @@
 //! deploy, logs ----- the API server, and the tenant API ------------------+
 //! usage ----------- the tenant API, or a port-forward to eventing --------+
 //! why, preflight, versions, rollback, key -> the API server -------------+
+//! console --------- what those commands read --> pages on loopback
 //! ```
 
 mod archives;
 mod cluster;
 mod complete;
+mod console;
 mod deploy;
 mod events;
 mod forward;
@@ -63,6 +65,8 @@ enum Command {
     Deploy(Box<deploy::DeployArgs>),
     /// Print the log of a function's pods, including those that have gone.
     Logs(logs::LogsArgs),
+    /// Open a web page with your functions, or with all tenants if you are an operator.
+    Console(console::ConsoleArgs),
     /// List tenants with their phases, usage and last error. Use -n to show one tenant.
     Tenants {
         /// After listing, print each tenant again when its state changes.
@@ -116,6 +120,7 @@ async fn run(Arguments { command, access, output }: Arguments) -> anyhow::Result
         Command::Usage(args) => usage::run(&cluster.await?, args, any_format).await,
         Command::Deploy(args) => deploy::run(&cluster.await?, *args, any_format).await,
         Command::Logs(args) => logs::run(&cluster.await?, args, output).await,
+        Command::Console(args) => console::run(cluster.await?, args).await,
         Command::Key(args) => keys::run(&cluster.await?, args, output).await,
         Command::Tenants { watch } => tenants::run(&cluster.await?, watch, output).await,
         Command::Limits => limits::run(&cluster.await?, output).await,

@@ -1,6 +1,9 @@
 //! The tenant API, reached through the API server's proxy with a short-lived token.
 
-use std::{convert::Infallible, time::Duration};
+use std::{
+    convert::Infallible,
+    time::{Duration, Instant},
+};
 
 use anyhow::{Context, anyhow, bail};
 use bytes::Bytes;
@@ -25,12 +28,16 @@ use crate::cluster::{Cluster, status_of, with_timeout};
 /// A stored request, in base64, is the largest answer.
 const MAX_JSON_BYTES: usize = 32 << 20;
 const STREAM_TIMEOUT: Duration = Duration::from_mins(30);
+/// Well within the lifetime of a token.
+const RENEW_TOKEN_AFTER: Duration = Duration::from_mins(5);
 
+#[derive(Clone)]
 pub struct TenantApi {
     client: Client,
     pub install_namespace: NamespaceName,
     base: String,
     token: String,
+    connected: Instant,
 }
 
 impl TenantApi {
@@ -73,7 +80,13 @@ impl TenantApi {
             base: format!("/api/v1/namespaces/{install}/services/{TENANT_API}:http/proxy"),
             token: cluster.token(namespace, account, audiences).await.map_err(explain)?,
             install_namespace: install,
+            connected: Instant::now(),
         })
+    }
+
+    /// Whether it is time to connect again, for a new token.
+    pub fn is_expiring(&self) -> bool {
+        self.connected.elapsed() > RENEW_TOKEN_AFTER
     }
 
     /// Fails unless the answer is a function's own, or a success of the tenant API.

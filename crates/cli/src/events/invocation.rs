@@ -14,8 +14,6 @@ use crate::{
 };
 
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
-/// Well within the lifetime of a token.
-const RENEW_TOKEN_AFTER: Duration = Duration::from_mins(5);
 
 #[derive(clap::Args)]
 pub struct InvocationArgs {
@@ -30,7 +28,7 @@ fn parse_wait(text: &str) -> anyhow::Result<Duration> {
     model::duration::parse(text).context("write a duration such as 30s or 5m")
 }
 
-pub(super) async fn fetch(api: &TenantApi, id: &str) -> anyhow::Result<Value> {
+pub async fn fetch(api: &TenantApi, id: &str) -> anyhow::Result<Value> {
     let hex = id.rsplit('/').next().unwrap_or_default();
     api.get(&format!("/invocations/{}", segment(hex))).await
 }
@@ -40,15 +38,15 @@ pub async fn run(
     args: InvocationArgs,
     format: Format,
 ) -> anyhow::Result<Outcome> {
-    let (mut api, start) = ((TenantApi::to_view(cluster).await?, Instant::now()), Instant::now());
-    let mut call = fetch(&api.0, &args.id).await?;
+    let (mut api, start) = (TenantApi::to_view(cluster).await?, Instant::now());
+    let mut call = fetch(&api, &args.id).await?;
     while matches!(text(&call["state"]), "queued" | "running") && Some(start.elapsed()) < args.wait
     {
         tokio::time::sleep(POLL_INTERVAL).await;
-        if api.1.elapsed() > RENEW_TOKEN_AFTER {
-            api = (TenantApi::to_view(cluster).await?, Instant::now());
+        if api.is_expiring() {
+            api = TenantApi::to_view(cluster).await?;
         }
-        call = fetch(&api.0, &args.id).await?;
+        call = fetch(&api, &args.id).await?;
     }
     print(&call, format)?;
     Ok(if args.wait.is_some() && call["state"] != "succeeded" {
@@ -58,36 +56,50 @@ pub async fn run(
     })
 }
 
+/// The names and values of the fields that the call has.
+pub fn fields(call: &Value) -> Vec<(&'static str, String)> {
+    let (request, response) = (&call["envelope"], &call["response"]);
+    let line = format!("{} {}", text(&request["method"]), text(&request["target"]));
+    let fields = [
+        ("Id", &call["id"]),
+        ("Function", &call["function"]),
+        ("State", &call["state"]),
+        ("Reason", &call["reason"]),
+        ("Attempts", &call["attempts"]),
+        ("Enqueued", &call["enqueuedAt"]),
+        ("Due", &call["dueAt"]),
+        ("Ended", call.get("diedAt").unwrap_or(&call["endedAt"])),
+        ("Source", &request["headers"]["ce-source"]),
+        ("Part", &request["headers"]["x-fissile-part"]),
+        ("Request", &line.trim().into()),
+        ("Status", &response["status"]),
+        ("Error", if call["error"] == call["reason"] { &Value::Null } else { &call["error"] }),
+    ];
+    let fields = fields.iter().map(|(name, value)| (*name, output::cell(value)));
+    fields.filter(|(_, value)| !value.is_empty()).collect()
+}
+
+/// The title and the text of each body that the call has.
+pub fn bodies(call: &Value) -> anyhow::Result<Vec<(String, String)>> {
+    let mut bodies = Vec::new();
+    for (title, part) in [("Request", &call["envelope"]), ("Response", &call["response"])] {
+        let body = BASE64_STANDARD.decode(text(&part["body"]))?;
+        if !body.is_empty() {
+            let note = if part["truncated"] == true { " (truncated)" } else { "" };
+            bodies.push((format!("{title} body{note}"), String::from_utf8_lossy(&body).into()));
+        }
+    }
+    Ok(bodies)
+}
+
 pub(super) fn print(call: &Value, format: Format) -> anyhow::Result<()> {
     if format == Format::Json {
         return output::print_json(call);
     }
-    let (request, response) = (&call["envelope"], &call["response"]);
-    let line = format!("{} {}", text(&request["method"]), text(&request["target"]));
-    let fields = [
-        ("Id:", &call["id"]),
-        ("Function:", &call["function"]),
-        ("State:", &call["state"]),
-        ("Reason:", &call["reason"]),
-        ("Attempts:", &call["attempts"]),
-        ("Enqueued:", &call["enqueuedAt"]),
-        ("Due:", &call["dueAt"]),
-        ("Ended:", call.get("diedAt").unwrap_or(&call["endedAt"])),
-        ("Source:", &request["headers"]["ce-source"]),
-        ("Part:", &request["headers"]["x-fissile-part"]),
-        ("Request:", &line.trim().into()),
-        ("Status:", &response["status"]),
-        ("Error:", if call["error"] == call["reason"] { &Value::Null } else { &call["error"] }),
-    ];
-    let rows = fields.iter().map(|(name, value)| [(*name).to_owned(), output::cell(value)]);
-    Table::default().print(None, rows.filter(|[_, value]| !value.is_empty()))?;
-    for (title, part) in [("Request", request), ("Response", response)] {
-        let body = BASE64_STANDARD.decode(text(&part["body"]))?;
-        if !body.is_empty() {
-            let note = if part["truncated"] == true { " (truncated)" } else { "" };
-            let body = printable_lines(&String::from_utf8_lossy(&body));
-            output::print(&format!("\n{title} body{note}:\n{}", body.trim_end()))?;
-        }
+    let rows = fields(call).into_iter().map(|(name, value)| [format!("{name}:"), value]);
+    Table::default().print(None, rows)?;
+    for (title, body) in bodies(call)? {
+        output::print(&format!("\n{title}:\n{}", printable_lines(&body).trim_end()))?;
     }
     Ok(())
 }

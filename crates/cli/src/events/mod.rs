@@ -60,7 +60,7 @@ pub struct PublishArgs {
     content: Content,
 }
 
-fn parse_header(text: &str) -> anyhow::Result<(HeaderName, HeaderValue)> {
+pub fn parse_header(text: &str) -> anyhow::Result<(HeaderName, HeaderValue)> {
     let (name, value) = text.split_once(':').context("write it as `Name: value`")?;
     Ok((name.trim().parse()?, HeaderValue::from_bytes(value.trim().as_bytes())?))
 }
@@ -77,18 +77,34 @@ impl Content {
             }
             None => body = self.data.into(),
         }
-        let has_type = self.headers.iter().any(|(name, _)| name == CONTENT_TYPE);
-        let mut request = Request::builder().method(method);
-        let json = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&body);
-        if !has_type && serde_json::from_slice::<serde::de::IgnoredAny>(json).is_ok() {
-            body = json.to_vec();
-            request = request.header(CONTENT_TYPE, "application/json");
-        }
-        Ok((
-            self.headers.into_iter().fold(request, |it, (name, value)| it.header(name, value)),
-            body,
-        ))
+        Ok(request(method, self.headers, body))
     }
+}
+
+/// A body that is JSON gets that content type, unless the headers have one.
+pub fn request(
+    method: Method,
+    headers: Vec<(HeaderName, HeaderValue)>,
+    mut body: Vec<u8>,
+) -> (Builder, Vec<u8>) {
+    let has_type = headers.iter().any(|(name, _)| name == CONTENT_TYPE);
+    let mut request = Request::builder().method(method);
+    let json = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&body);
+    if !has_type && serde_json::from_slice::<serde::de::IgnoredAny>(json).is_ok() {
+        body = json.to_vec();
+        request = request.header(CONTENT_TYPE, "application/json");
+    }
+    (headers.into_iter().fold(request, |it, (name, value)| it.header(name, value)), body)
+}
+
+/// Where the tenant API calls a function, which then sees `path`.
+pub fn function_target(function: &str, path: &str) -> anyhow::Result<String> {
+    let path = path.strip_prefix('/').unwrap_or(path);
+    ensure!(
+        format!("/{path}").parse::<http::Uri>().is_ok(),
+        "the path must be escaped as in a URL"
+    );
+    Ok(format!("/functions/{}/{path}", segment(function)))
 }
 
 pub async fn invoke(
@@ -103,9 +119,7 @@ pub async fn invoke(
             request = request.header(name, value.as_bytes());
         }
     }
-    let path = args.path.strip_prefix('/').unwrap_or(&args.path);
-    ensure!(format!("/{path}").parse::<http::Uri>().is_ok(), "--path must be escaped as in a URL");
-    let target = format!("/functions/{}/{path}", segment(&args.function));
+    let target = function_target(&args.function, &args.path).context("--path")?;
     let response = TenantApi::to_edit(cluster).await?.send(request, &target, body).await?;
     if args.is_async {
         let accepted = read_json(response).await?;

@@ -59,14 +59,8 @@ impl<'a> BuildLog<'a> {
         let (api, mut followed) =
             (Api::<Pod>::namespaced(self.cluster.client.clone(), self.cluster.namespace()), None);
         loop {
-            let mut builds = list(&api, "job-name").await?;
-            // The pod of a build that was cancelled is being deleted.
-            builds.retain(|pod| {
-                pod.annotations().get(keys::PACKAGE).is_some_and(|it| it == self.package)
-                    && pod.metadata.deletion_timestamp.is_none()
-                    && pod.uid() != followed
-                    && pods::status_of(pod, CONTAINER).is_some_and(pods::is_running)
-            });
+            let mut builds = running_builds(&api, self.package).await?;
+            builds.retain(|pod| pod.uid() != followed);
             let params = LogParams {
                 container: Some(CONTAINER.to_owned()),
                 follow: true,
@@ -94,6 +88,33 @@ impl<'a> BuildLog<'a> {
         let unprinted = unprinted(&lines, self.printed.as_ref());
         Ok(unprinted.iter().try_for_each(|line| (self.print)(&printable_lines(line)))?)
     }
+}
+
+async fn running_builds(api: &Api<Pod>, package: &str) -> anyhow::Result<Vec<Pod>> {
+    let mut builds = list(api, "job-name").await?;
+    // The pod of a build that was cancelled is being deleted.
+    builds.retain(|pod| {
+        pod.annotations().get(keys::PACKAGE).is_some_and(|it| it == package)
+            && pod.metadata.deletion_timestamp.is_none()
+            && pods::status_of(pod, CONTAINER).is_some_and(pods::is_running)
+    });
+    Ok(builds)
+}
+
+/// The last `tail` lines of the running build, or else the log of the last one.
+pub async fn log_so_far(cluster: &Cluster, package: &str, tail: i64) -> anyhow::Result<String> {
+    let api = Api::namespaced(cluster.client.clone(), cluster.namespace());
+    let params = LogParams {
+        container: Some(CONTAINER.to_owned()),
+        tail_lines: Some(tail),
+        ..LogParams::default()
+    };
+    if let Some(pod) = running_builds(&api, package).await?.pop()
+        && let Some(lines) = pods::lines(&api, &pod, params, None).await?
+    {
+        return Ok(lines.map(|line| line.message + "\n").collect().await);
+    }
+    Ok(text(&get_raw::<PackageSpec>(cluster, package).await?.data["status"]["buildlog"]).to_owned())
 }
 
 /// The stored log may lack its start, so the count alone does not say where to go on.

@@ -17,6 +17,11 @@ impl Line {
         let (time, message) = text.trim_end_matches(['\r', '\n']).split_once(' ')?;
         Some(Self { time: time.parse().ok()?, pod: pod.to_owned(), message: message.to_owned() })
     }
+
+    /// The random end of its name tells a pod from the others.
+    pub fn short_pod(&self) -> &str {
+        self.pod.rsplit('-').next().unwrap_or_default()
+    }
 }
 
 #[derive(Default)]

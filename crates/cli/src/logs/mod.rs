@@ -16,10 +16,11 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
 use kube::{Api, ResourceExt, api::LogParams};
 use ns_lifecycle::describe_error;
+use serde_json::Value;
 use tokio::time::{Instant, timeout_at};
 use workload::keys;
 
-use self::merge::{Line, Merger};
+use self::merge::Merger;
 use crate::{
     Outcome,
     cluster::{Cluster, list},
@@ -27,7 +28,9 @@ use crate::{
     output::{self, Format, items, text},
     resources::{find_raw, get},
 };
-pub use build::BuildLog;
+pub use build::{BuildLog, log_so_far};
+pub use merge::Line;
+pub use pods::{functions_of, newest_of};
 
 /// Each takes a connection to the API server. The newest are read.
 const MAX_PODS: usize = 100;
@@ -38,7 +41,7 @@ const MAX_WAITING_LINES: usize = 10_000;
 /// New pods are looked for after this many of those waits.
 const WAITS_PER_POLL: usize = 5;
 
-#[derive(clap::Args)]
+#[derive(Default, clap::Args)]
 pub struct LogsArgs {
     function: String,
     /// Go on printing new lines, of new pods too.
@@ -72,15 +75,7 @@ pub async fn run(cluster: &Cluster, args: LogsArgs, format: Format) -> anyhow::R
         BuildLog::new(cluster, package, output::print).print_all().await?;
         return Ok(Outcome::Success);
     }
-    let api = Api::namespaced(cluster.client.clone(), cluster.namespace());
-    let mut reader = Reader {
-        cluster,
-        args: &args,
-        api,
-        merger: Merger::default(),
-        tenant_api: None,
-        has_warned: false,
-    };
+    let mut reader = Reader::new(cluster, &args);
     let pods = reader.pods().await?;
     reader.read_past(&pods).await?;
     let kept = reader.read_kept(&HashSet::new()).await;
@@ -100,6 +95,20 @@ pub async fn run(cluster: &Cluster, args: LogsArgs, format: Format) -> anyhow::R
     Ok(Outcome::Success)
 }
 
+/// The last `tail` lines of each of these pods, and those in `kept`, the tenant API's answer.
+pub async fn recent(
+    cluster: &Cluster,
+    pods: &[Pod],
+    kept: &Value,
+    tail: i64,
+) -> anyhow::Result<Vec<Line>> {
+    let args = LogsArgs { tail, ..LogsArgs::default() };
+    let mut reader = Reader::new(cluster, &args);
+    reader.read_past(pods).await?;
+    reader.add_kept(kept, &HashSet::new());
+    Ok(reader.merger.take())
+}
+
 struct Reader<'a> {
     cluster: &'a Cluster,
     args: &'a LogsArgs,
@@ -113,20 +122,14 @@ fn container_of(pod: &Pod) -> &str {
     pod.annotations().get(keys::MAIN_CONTAINER).map_or("", String::as_str)
 }
 
-impl Reader<'_> {
-    /// The function's own pods, and the shared pod that holds it.
+impl<'a> Reader<'a> {
+    fn new(cluster: &'a Cluster, args: &'a LogsArgs) -> Self {
+        let api = Api::namespaced(cluster.client.clone(), cluster.namespace());
+        Self { cluster, args, api, merger: Merger::default(), tenant_api: None, has_warned: false }
+    }
+
     async fn pods(&self) -> anyhow::Result<Vec<Pod>> {
-        let (name, mut pods) = (&self.args.function, list(&self.api, labels::EXECUTOR_TYPE).await?);
-        let hosts_it = |(key, value): (&String, &String)| {
-            key.starts_with(keys::HOSTED_PREFIX) && value.split('/').next() == Some(name)
-        };
-        pods.retain(|pod| {
-            pod.labels().get(labels::FUNCTION_NAME) == Some(name)
-                || pod.annotations().iter().any(hosts_it)
-        });
-        pods.sort_by_key(|pod| std::cmp::Reverse(pod.creation_timestamp()));
-        pods.truncate(MAX_PODS);
-        Ok(pods)
+        Ok(newest_of(&list(&self.api, labels::EXECUTOR_TYPE).await?, &self.args.function, MAX_PODS))
     }
 
     fn params(&self, pod: &Pod) -> LogParams {
@@ -181,6 +184,11 @@ impl Reader<'_> {
             Default::default()
         });
         self.has_warned |= self.tenant_api.is_some();
+        self.add_kept(&answer, followed);
+        items(&answer["pods"]).len()
+    }
+
+    fn add_kept(&mut self, answer: &Value, followed: &HashSet<String>) {
         for kept in items(&answer["pods"]) {
             let (pod, cause) = (text(&kept["pod"]), text(&kept["cause"]));
             if let Some(time) = text(&kept["time"]).parse().ok().filter(|_| !cause.is_empty()) {
@@ -193,7 +201,6 @@ impl Reader<'_> {
                 self.merger.add_log(pod, text(&kept["log"]));
             }
         }
-        items(&answer["pods"]).len()
     }
 
     async fn follow(&mut self, format: Format) -> anyhow::Result<()> {
@@ -238,8 +245,7 @@ impl Reader<'_> {
         let id = self.args.request_id.as_deref().unwrap_or_default().trim();
         lines.retain(|line| Some(line.time) >= self.args.since && line.message.contains(id));
         for line in &lines {
-            // The random end of its name tells a pod from the others.
-            let pod = line.pod.rsplit('-').next().unwrap_or_default();
+            let pod = line.short_pod();
             output::print(&match format {
                 Format::Json => serde_json::to_string(line)?,
                 Format::Table => {

@@ -1,15 +1,31 @@
 //! Reads containers' logs from the API server.
 
+use fission_api::labels;
 use futures::{AsyncBufReadExt, AsyncReadExt, Stream, stream};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{ContainerStatus, Pod};
 use kube::{Api, ResourceExt, api::LogParams};
+use workload::keys;
 
 use super::merge::Line;
 use crate::cluster::with_timeout;
 
 /// The rest of a longer line is left out.
 const MAX_LINE_BYTES: u64 = 256 << 10;
+
+/// A pod has a function of its own, or is shared by several.
+pub fn functions_of(pod: &Pod) -> impl Iterator<Item = &str> {
+    let hosted = pod.annotations().iter().filter(|(key, _)| key.starts_with(keys::HOSTED_PREFIX));
+    let own = pod.labels().get(labels::FUNCTION_NAME).map(String::as_str);
+    own.into_iter().chain(hosted.filter_map(|(_, value)| value.split('/').next()))
+}
+
+pub fn newest_of(all: &[Pod], function: &str, count: usize) -> Vec<Pod> {
+    let mut pods =
+        Vec::from_iter(all.iter().filter(|pod| functions_of(pod).any(|it| it == function)));
+    pods.sort_by_key(|pod| std::cmp::Reverse(pod.creation_timestamp()));
+    pods.into_iter().take(count).cloned().collect()
+}
 
 pub fn status_of<'a>(pod: &'a Pod, container: &str) -> Option<&'a ContainerStatus> {
     let status = pod.status.as_ref()?;

@@ -114,7 +114,7 @@ async fn visit_kind<S: Preflight>(
         Some(namespace) => Api::namespaced(cluster.client.clone(), namespace),
         None => Api::all(cluster.client.clone()),
     };
-    if_installed(visit(&api, "", each).await)
+    if_installed(visit(&api, "", each).await.map(drop))
 }
 
 /// A kind whose CRD is missing has no objects.

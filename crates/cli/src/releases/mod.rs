@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep};
 use workload::{annotation, keys};
 
 use crate::{cluster::Cluster, resources::list_kind};
-pub use versions::{VersionsArgs, run as versions};
+pub use versions::{VersionRow, VersionsArgs, run as versions};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
 const MAX_WAIT: Duration = Duration::from_mins(3);

@@ -3,6 +3,7 @@
 use anyhow::Context;
 use fission_api::{AliasSpec, Function, FunctionSpec, conditions::PUBLISHED};
 use kube::api::{Patch, PatchParams};
+use serde::Serialize;
 use serde_json::json;
 use workload::{annotation, keys};
 
@@ -10,7 +11,7 @@ use super::{Version, poll};
 use crate::{
     Outcome,
     cluster::{Cluster, with_timeout},
-    output::{self, Format, Table, cell, items, printable, text},
+    output::{self, Format, Table, printable},
     resources::{get_raw, list_kind, parse, raw_api},
 };
 
@@ -41,47 +42,68 @@ async fn publish(cluster: &Cluster, function: &Function, name: &str) -> anyhow::
     })
 }
 
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct VersionRow {
+    pub sequence: i64,
+    pub name: String,
+    pub published_at: String,
+    package_digest: String,
+    pub current: bool,
+    pub load_failed: bool,
+    pub aliases: Vec<String>,
+}
+
+impl VersionRow {
+    /// Oldest first.
+    pub async fn all_of(cluster: &Cluster, function: &Function) -> anyhow::Result<Vec<Self>> {
+        let (versions, aliases) =
+            (Version::all_of(cluster, function).await?, list_kind::<AliasSpec>(cluster).await?);
+        let current = versions.iter().rposition(|it| it.is_current(function));
+        let rows = versions.iter().enumerate().map(|(index, version)| Self {
+            sequence: version.spec.sequence,
+            name: version.name(),
+            published_at: version.spec.published_at.clone(),
+            package_digest: version.spec.package_digest.clone(),
+            current: Some(index) == current,
+            load_failed: version.has_failed_to_load(),
+            aliases: aliases.iter().filter_map(|alias| version.share_of(alias)).collect(),
+        });
+        Ok(rows.collect())
+    }
+
+    pub fn short_digest(&self) -> String {
+        self.package_digest.chars().take(SHOWN_DIGEST).collect()
+    }
+
+    fn cells(&self) -> [String; 6] {
+        let states = [(self.current, "current"), (self.load_failed, "failed to load")];
+        let states = states.into_iter().filter_map(|(holds, word)| holds.then_some(word));
+        [
+            self.sequence.to_string(),
+            self.name.clone(),
+            self.published_at.clone(),
+            self.short_digest(),
+            Vec::from_iter(states).join(", "),
+            self.aliases.join(","),
+        ]
+    }
+}
+
 pub async fn run(cluster: &Cluster, args: VersionsArgs, format: Format) -> anyhow::Result<Outcome> {
     let name = &args.function;
     let function: Function = parse(&get_raw::<FunctionSpec>(cluster, name).await?)?;
     if args.publish {
         publish(cluster, &function, name).await?;
     }
-    let (versions, aliases) =
-        (Version::all_of(cluster, &function).await?, list_kind::<AliasSpec>(cluster).await?);
-    let current = versions.iter().rposition(|it| it.is_current(&function));
-    let rows = versions.iter().enumerate().map(|(index, version)| {
-        json!({
-            "sequence": version.spec.sequence,
-            "name": version.name(),
-            "publishedAt": version.spec.published_at,
-            "packageDigest": version.spec.package_digest,
-            "current": Some(index) == current,
-            "loadFailed": version.has_failed_to_load(),
-            "aliases": Vec::from_iter(aliases.iter().filter_map(|alias| version.share_of(alias))),
-        })
-    });
-    let rows: Vec<_> = rows.collect();
+    let rows = VersionRow::all_of(cluster, &function).await?;
     if format == Format::Json {
         output::print_json(&json!({ "function": name, "versions": rows }))?;
     } else if !rows.is_empty() {
-        let cells = rows.iter().map(|row| {
-            let states = [("current", "current"), ("loadFailed", "failed to load")];
-            let states =
-                states.iter().filter(|(field, _)| row[field] == true).map(|(_, word)| *word);
-            [
-                cell(&row["sequence"]),
-                cell(&row["name"]),
-                cell(&row["publishedAt"]),
-                text(&row["packageDigest"]).chars().take(SHOWN_DIGEST).collect(),
-                Vec::from_iter(states).join(", "),
-                Vec::from_iter(items(&row["aliases"]).iter().map(text)).join(","),
-            ]
-        });
-        Table::default()
-            .print(Some(["VERSION", "NAME", "PUBLISHED", "CODE", "STATE", "ALIASES"]), cells)?;
+        let heading = ["VERSION", "NAME", "PUBLISHED", "CODE", "STATE", "ALIASES"];
+        Table::default().print(Some(heading), rows.iter().map(VersionRow::cells))?;
     }
-    if current.is_none() {
+    if !rows.iter().any(|row| row.current) {
         let refusal = function.status.condition(PUBLISHED).filter(|it| it.status != "True");
         let cause = refusal.map_or(
             "by default it gets one once its code has loaded, and --publish makes one now",

@@ -10,17 +10,18 @@ use rpc::v1::{
 };
 use serde_json::json;
 
-use self::{row::Row, stored::StoredBytes};
 use crate::{
     Outcome,
     cluster::{Cluster, status_of},
     forward::{self, GrpcChannel, grpc_error},
     output::{self, Format, Table},
 };
+pub use row::{COMPONENTS, Row, phase_name};
+pub use stored::StoredBytes;
 
 const MAX_MESSAGE_BYTES: usize = 64 << 20;
 
-pub async fn run(cluster: &Cluster, watch: bool, format: Format) -> anyhow::Result<Outcome> {
+pub async fn connect(cluster: &Cluster) -> anyhow::Result<StatusClient<GrpcChannel>> {
     // Any replica can report for all, so fall back to other components: status matters most when
     // one is down.
     let mut pods = cluster.component_pods("executor").await;
@@ -34,7 +35,11 @@ pub async fn run(cluster: &Cluster, watch: bool, format: Format) -> anyhow::Resu
         _ => error,
     });
     let client = StatusClient::new(forward::grpc(cluster, pods?).await?);
-    let client = client.max_decoding_message_size(MAX_MESSAGE_BYTES);
+    Ok(client.max_decoding_message_size(MAX_MESSAGE_BYTES))
+}
+
+pub async fn run(cluster: &Cluster, watch: bool, format: Format) -> anyhow::Result<Outcome> {
+    let client = connect(cluster).await?;
     let stored = StoredBytes::read(cluster).await;
     if watch {
         return follow(client, cluster.named_namespace(), &stored, format).await;
@@ -49,7 +54,7 @@ pub async fn run(cluster: &Cluster, watch: bool, format: Format) -> anyhow::Resu
     Ok(Outcome::Success)
 }
 
-async fn fetch(
+pub async fn fetch(
     mut client: StatusClient<GrpcChannel>,
     only: Option<&str>,
 ) -> anyhow::Result<Vec<Tenant>> {

@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::StoredBytes;
 
-const COMPONENTS: [&str; 4] = ["executor", "router", "buildermgr", "eventing"];
+pub const COMPONENTS: [&str; 4] = ["executor", "router", "buildermgr", "eventing"];
 /// The worst comes first.
 const PHASES: [(Phase, &str); 8] = [
     (Phase::Failed, "Failed"),
@@ -30,12 +30,12 @@ pub struct Usage {
 #[serde(rename_all = "camelCase")]
 pub struct Row {
     pub namespace: String,
-    phases: BTreeMap<&'static str, &'static str>,
+    pub phases: BTreeMap<&'static str, &'static str>,
     /// The highest among the replicas.
-    usage: BTreeMap<String, Usage>,
-    limits_reached: BTreeSet<String>,
-    suspended: bool,
-    last_error: String,
+    pub usage: BTreeMap<String, Usage>,
+    pub limits_reached: BTreeSet<String>,
+    pub suspended: bool,
+    pub last_error: String,
 }
 
 impl Row {
@@ -108,6 +108,10 @@ impl Row {
             error,
         ]
     }
+}
+
+pub fn phase_name(phase: Phase) -> &'static str {
+    PHASES.iter().find(|(known, _)| *known == phase).map_or("Unknown", |(_, name)| name)
 }
 
 /// The worst phase among all routers, which all serve. For other components, the leader's phase.

@@ -9,7 +9,6 @@ use rpc::{
     v1::{ListUsageRequest, usage_records_client::UsageRecordsClient},
 };
 
-use self::report::{Period, Report};
 use crate::{
     Outcome,
     cluster::Cluster,
@@ -17,6 +16,7 @@ use crate::{
     forward::{self, grpc_error},
     output::{Output, text},
 };
+pub use report::{Period, Report};
 
 #[derive(clap::Args)]
 pub struct UsageArgs {
@@ -60,21 +60,30 @@ pub async fn run(cluster: &Cluster, args: UsageArgs, output: Output) -> anyhow::
     let mut report = Report::new(args.by, args.since);
     match args.all_namespaces {
         true => read_all(cluster, &args, &mut report).await?,
-        false => read_own(cluster, &args, &mut report).await?,
+        false => {
+            let api = TenantApi::to_view(cluster).await?;
+            read_own(&api, args.since, args.until, |row| report.add(row)).await?;
+        }
     }
     report.print(output, args.all_namespaces)?;
     Ok(Outcome::Success)
 }
 
-async fn read_own(cluster: &Cluster, args: &UsageArgs, report: &mut Report) -> anyhow::Result<()> {
-    let (api, mut token) = (TenantApi::to_view(cluster).await?, String::new());
-    let to = args.until.map(|until| format!("&to={until}")).unwrap_or_default();
+/// The tenant's own records, oldest first.
+pub async fn read_own(
+    api: &TenantApi,
+    since: Timestamp,
+    until: Option<Timestamp>,
+    mut each: impl FnMut(UsageRow),
+) -> anyhow::Result<()> {
+    let (to, mut token) =
+        (until.map(|until| format!("&to={until}")).unwrap_or_default(), String::new());
     loop {
         let mut page =
-            api.get(&format!("/usage?from={}{to}&token={}", args.since, segment(&token))).await?;
+            api.get(&format!("/usage?from={since}{to}&token={}", segment(&token))).await?;
         serde_json::from_value::<Vec<UsageRow>>(page["records"].take())?
             .into_iter()
-            .for_each(|row| report.add(row));
+            .for_each(&mut each);
         text(&page["nextToken"]).clone_into(&mut token);
         if token.is_empty() {
             return Ok(());

@@ -64,6 +64,10 @@ impl Report {
         self.rows.entry(key).and_modify(add).or_insert(more);
     }
 
+    pub fn rows(&self) -> impl Iterator<Item = &UsageRow> {
+        self.rows.values()
+    }
+
     pub fn print(mut self, output: Output, names_tenants: bool) -> anyhow::Result<()> {
         for row in self.rows.values_mut() {
             let UsageRow {

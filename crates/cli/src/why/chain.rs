@@ -87,6 +87,18 @@ pub fn follow(facts: &Facts) -> Vec<Link> {
     verdicts.into_iter().map(|(link, verdict)| Link::new(link, verdict, facts)).collect()
 }
 
+/// The first broken link, or else the link `function`.
+pub fn headline(facts: &Facts) -> Link {
+    // Other functions may call one that has no trigger.
+    let is_fault = |link: &Link| link.state == State::Broken && link.reason != "NoTrigger";
+    let fault = follow(facts).into_iter().find(is_fault);
+    fault.unwrap_or_else(|| Link::new("function", function(facts), facts))
+}
+
+pub fn tenant_link(facts: &Facts) -> Link {
+    Link::new("tenant", tenant(facts), facts)
+}
+
 impl Link {
     pub fn new(link: &'static str, verdict: Verdict, facts: &Facts) -> Self {
         let (state, reason, detail) = match verdict {
@@ -134,7 +146,7 @@ fn function_fault(facts: &Facts, link: &str) -> Option<Verdict> {
     (culprit == link).then(|| broken(&ready.reason, &ready.message))
 }
 
-pub fn tenant(facts: &Facts) -> Verdict {
+fn tenant(facts: &Facts) -> Verdict {
     let name = &facts.tenant;
     let namespace = match &facts.namespace {
         Some(Some(namespace)) => namespace,
@@ -219,7 +231,7 @@ fn triggers(facts: &Facts) -> Verdict {
             Verdict::Ok("none; it is set up for asynchronous calls".into())
         }
         none if none.is_empty() && !facts.dangling.is_empty() => {
-            let dangling = facts.dangling.iter().take(5).map(|(trigger, function)| {
+            let dangling = facts.dangling.iter().map(|(trigger, function)| {
                 format!("{trigger} names Function {function}, which does not exist")
             });
             broken(

@@ -17,7 +17,9 @@ use serde::de::DeserializeOwned;
 
 use crate::cluster::{Cluster, is_name, list, status_of, with_timeout};
 
-#[derive(Clone, Default)]
+const MAX_DANGLING: usize = 5;
+
+#[derive(Default)]
 pub struct Facts {
     pub tenant: String,
     pub name: String,
@@ -31,7 +33,7 @@ pub struct Facts {
     pub timers: Vec<TimeTrigger>,
     pub topic_readers: Vec<MessageQueueTrigger>,
     pub watches: Vec<WatchTrigger>,
-    /// The namespace's triggers that name a Function that does not exist, each with that name.
+    /// The first few of the namespace's triggers that name a Function that does not exist, each with that name.
     pub dangling: Vec<(String, String)>,
     /// The Functions whose `onSuccess` or `onFailure` names it.
     pub senders: Vec<String>,
@@ -125,100 +127,101 @@ fn dangling<S: Spec>(
     triggers.iter().filter_map(missing).collect()
 }
 
-impl Facts {
-    fn dangling_triggers(&self, functions: &[Function]) -> Vec<(String, String)> {
-        let names: HashSet<_> =
-            functions.iter().filter_map(|it| it.metadata.name.as_deref()).collect();
-        if names.is_empty() {
-            // The list may have been forbidden.
-            return Vec::new();
-        }
-        [
-            dangling(&self.triggers, |it| &it.function_ref, &names),
-            dangling(&self.timers, |it| &it.function_ref, &names),
-            dangling(&self.topic_readers, |it| &it.function_ref, &names),
-            dangling(&self.watches, |it| &it.function_ref, &names),
-        ]
-        .concat()
-    }
+fn keep<S: Spec>(objects: &[Object<S>], is_kept: impl Fn(&S) -> bool) -> Vec<Object<S>> {
+    objects.iter().filter(|it| it.spec.as_ref().is_ok_and(&is_kept)).cloned().collect()
+}
 
+impl Facts {
     pub async fn gather(cluster: &Cluster, name: &str) -> anyhow::Result<Self> {
         ensure!(is_name(name), "{name:?} is not the name of a Function");
         let (all, functions) = (Self::of_namespace(cluster).await?, list_if_any(cluster).await?);
         let function = Function::find(cluster, name).await?;
-        Self { function, ..all }.narrow(cluster, name, &functions).await
+        all.with_dangling(&functions)
+            .narrow(name, function, &functions)
+            .read_references(cluster)
+            .await
     }
 
     /// Its lists have all of the namespace's objects, until [`Self::narrow`].
     pub async fn of_namespace(cluster: &Cluster) -> anyhow::Result<Self> {
-        let (tenant, namespaces) = (cluster.namespace(), Api::all(cluster.client.clone()));
         let triggers = list(&HttpTrigger::api(cluster), "").await;
         Ok(Self {
-            tenant: tenant.to_owned(),
             triggers: triggers.context("cannot list HTTPTriggers")?,
-            namespace: if_allowed(with_timeout(namespaces.get_opt(tenant)).await)?,
             policies: list_if_any(cluster).await?,
             timers: list_if_any(cluster).await?,
             topic_readers: list_if_any(cluster).await?,
             watches: list_if_any(cluster).await?,
             aliases: list_if_any(cluster).await?,
             canaries: list_if_any(cluster).await?,
-            ..Self::default()
+            ..Self::of_tenant(cluster).await?
         })
     }
 
-    /// Keeps what concerns `self.function`, which is called `name`, and reads what it refers to.
-    pub async fn narrow(
-        self,
-        cluster: &Cluster,
-        name: &str,
-        functions: &[Function],
-    ) -> anyhow::Result<Self> {
-        let mut facts = Self {
-            name: name.to_owned(),
-            dangling: self.dangling_triggers(functions),
-            pods: if_allowed(
-                list(&Pod::api(cluster), &format!("{}={name}", labels::FUNCTION_NAME)).await,
-            )?,
-            ..self
-        };
-        let targets_function =
+    /// It has only the Namespace.
+    pub async fn of_tenant(cluster: &Cluster) -> anyhow::Result<Self> {
+        let (tenant, namespaces) = (cluster.namespace(), Api::all(cluster.client.clone()));
+        let namespace = if_allowed(with_timeout(namespaces.get_opt(tenant)).await)?;
+        Ok(Self { tenant: tenant.to_owned(), namespace, ..Self::default() })
+    }
+
+    pub fn with_dangling(mut self, functions: &[Function]) -> Self {
+        let names: HashSet<_> =
+            functions.iter().filter_map(|it| it.metadata.name.as_deref()).collect();
+        // The list may have been forbidden.
+        if !names.is_empty() {
+            self.dangling = [
+                dangling(&self.triggers, |it| &it.function_ref, &names),
+                dangling(&self.timers, |it| &it.function_ref, &names),
+                dangling(&self.topic_readers, |it| &it.function_ref, &names),
+                dangling(&self.watches, |it| &it.function_ref, &names),
+            ]
+            .concat();
+            self.dangling.truncate(MAX_DANGLING);
+        }
+        self
+    }
+
+    /// What concerns the Function `name`, of a whole namespace's facts.
+    pub fn narrow(&self, name: &str, function: Option<Function>, functions: &[Function]) -> Self {
+        let calls_it =
             |reference: &FunctionRef| reference.targets().iter().any(|(target, _)| *target == name);
-        facts
-            .triggers
-            .retain(|one| one.spec.as_ref().is_ok_and(|it| targets_function(&it.function_ref)));
-        facts
-            .timers
-            .retain(|one| one.spec.as_ref().is_ok_and(|it| targets_function(&it.function_ref)));
-        facts
-            .topic_readers
-            .retain(|one| one.spec.as_ref().is_ok_and(|it| targets_function(&it.function_ref)));
-        facts
-            .watches
-            .retain(|one| one.spec.as_ref().is_ok_and(|it| targets_function(&it.function_ref)));
-        facts.aliases.retain(|one| one.spec.as_ref().is_ok_and(|it| it.function_name == name));
         let is_own = |other: &str| other == name || sequence_in(other, name).is_some();
-        facts.canaries.retain(|one| {
-            one.spec.as_ref().is_ok_and(|it| is_own(&it.new_function) || is_own(&it.old_function))
-        });
         let senders = functions.iter().filter(|one| destinations(one).any(|it| it == name));
-        facts.senders = senders.map(ResourceExt::name_any).collect();
         let is_missing = |name: &&str| {
             !functions.is_empty() && functions.iter().all(|one| one.name_any() != *name)
         };
-        facts.missing_destinations = facts
-            .function
-            .iter()
-            .flat_map(destinations)
-            .filter(is_missing)
-            .map(str::to_owned)
-            .collect();
-        if let Some(Ok(spec)) = facts.function.as_ref().map(|function| &function.spec) {
-            facts.package = Package::find(cluster, spec.package_name()).await?;
-            facts.environment = Environment::find(cluster, &spec.environment.name).await?;
-            facts.missing = Secret::missing(cluster, spec, ConfigKind::Secret).await?;
-            facts.missing.extend(ConfigMap::missing(cluster, spec, ConfigKind::ConfigMap).await?);
+        let missing_destinations = function.iter().flat_map(destinations).filter(is_missing);
+        Self {
+            tenant: self.tenant.clone(),
+            name: name.to_owned(),
+            namespace: self.namespace.clone(),
+            triggers: keep(&self.triggers, |it| calls_it(&it.function_ref)),
+            policies: self.policies.clone(),
+            timers: keep(&self.timers, |it| calls_it(&it.function_ref)),
+            topic_readers: keep(&self.topic_readers, |it| calls_it(&it.function_ref)),
+            watches: keep(&self.watches, |it| calls_it(&it.function_ref)),
+            dangling: self.dangling.clone(),
+            senders: senders.map(ResourceExt::name_any).collect(),
+            missing_destinations: missing_destinations.map(str::to_owned).collect(),
+            aliases: keep(&self.aliases, |it| it.function_name == name),
+            canaries: keep(&self.canaries, |it| {
+                is_own(&it.new_function) || is_own(&it.old_function)
+            }),
+            function,
+            ..Self::default()
         }
-        Ok(facts)
+    }
+
+    /// Reads the Function's pods, and what its spec names.
+    pub async fn read_references(mut self, cluster: &Cluster) -> anyhow::Result<Self> {
+        let selector = format!("{}={}", labels::FUNCTION_NAME, self.name);
+        self.pods = if_allowed(list(&Pod::api(cluster), &selector).await)?;
+        if let Some(Ok(spec)) = self.function.as_ref().map(|function| &function.spec) {
+            self.package = Package::find(cluster, spec.package_name()).await?;
+            self.environment = Environment::find(cluster, &spec.environment.name).await?;
+            self.missing = Secret::missing(cluster, spec, ConfigKind::Secret).await?;
+            self.missing.extend(ConfigMap::missing(cluster, spec, ConfigKind::ConfigMap).await?);
+        }
+        Ok(self)
     }
 }

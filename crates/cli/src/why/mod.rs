@@ -4,6 +4,7 @@ mod brokers;
 mod chain;
 mod facts;
 mod fixes;
+mod kept_log;
 mod mistakes;
 mod namespace;
 mod policies;
@@ -13,12 +14,14 @@ mod url;
 
 use serde_json::json;
 
-use self::{chain::State, facts::Facts};
+use self::kept_log::KeptLog;
 use crate::{
     Outcome,
     cluster::Cluster,
     output::{self, Format, Table, printable},
 };
+pub use chain::{Link, State, follow, headline, tenant_link};
+pub use facts::{Facts, Kind};
 
 #[derive(clap::Args)]
 pub struct WhyArgs {
@@ -41,17 +44,18 @@ pub async fn run(cluster: &Cluster, args: WhyArgs, format: Format) -> anyhow::Re
     let Some(name) = args.function else { return namespace::run(cluster, format).await };
     anyhow::ensure!(!name.contains("://"), "name a Function, or ask about a URL with --url");
     let name = model::split_qualifier(&name).0;
-    let links = chain::follow(&Facts::gather(cluster, name).await?);
+    let facts = Facts::gather(cluster, name).await?;
+    let (links, kept_log) = (follow(&facts), KeptLog::read(cluster, &facts).await);
     let broken = links.iter().find(|link| link.state == State::Broken);
     if format == Format::Json {
         let namespace = cluster.namespace();
-        let answer =
-            json!({ "namespace": namespace, "function": name, "broken": broken, "links": links });
+        let answer = json!({ "namespace": namespace, "function": name, "broken": broken, "links": links, "keptLog": kept_log });
         output::print_json(&answer)?;
     } else {
         let rows =
             links.iter().map(|one| [one.link, one.state.word(), &one.detail].map(str::to_owned));
         Table::default().print(Some(["LINK", "STATE", "DETAIL"]), rows)?;
+        kept_log.iter().try_for_each(KeptLog::print)?;
         output::print(&match broken {
             Some(link) => format!(
                 "\nFirst broken link: {} ({})\nFix: {}",

@@ -30,7 +30,8 @@ struct Row {
 pub async fn run(cluster: &Cluster, format: Format) -> anyhow::Result<Outcome> {
     let all = Facts::of_namespace(cluster).await?;
     let functions = list(&Function::api(cluster), "").await.context("cannot list Functions")?;
-    let tenant = Link::new("tenant", chain::tenant(&all), &all);
+    let all = all.with_dangling(&functions);
+    let tenant = chain::tenant_link(&all);
     let is_served = tenant.state != State::Broken;
     let mut rows = vec![Row { resource: format!("Namespace {}", all.tenant), link: tenant }];
     // In a namespace that is not served, every resource would only repeat that.
@@ -75,21 +76,15 @@ pub async fn run(cluster: &Cluster, format: Format) -> anyhow::Result<Outcome> {
     Ok(if first.is_some() { Outcome::Fault } else { Outcome::Success })
 }
 
-/// The Function's first broken link, or else its link `function`.
 async fn check_function(
     cluster: &Cluster,
     all: &Facts,
     function: &Function,
     functions: &[Function],
 ) -> anyhow::Result<Row> {
-    let facts = Facts { function: Some(function.clone()), ..all.clone() };
-    let facts = facts.narrow(cluster, &function.name_any(), functions).await?;
-    // Other functions may call one that has no trigger, and a dangling trigger has its own row.
-    let is_fault = |link: &Link| link.state == State::Broken && link.reason != "NoTrigger";
-    let links = chain::follow(&facts).into_iter();
-    let link =
-        links.min_by_key(|link| (!is_fault(link), !is_fault(link) && link.link != "function"));
-    Ok(Row { resource: title(function), link: link.context("a Function has no link")? })
+    let facts = all.narrow(&function.name_any(), Some(function.clone()), functions);
+    let link = chain::headline(&facts.read_references(cluster).await?);
+    Ok(Row { resource: title(function), link })
 }
 
 /// A row for each object that is not ready, or has an unknown field.

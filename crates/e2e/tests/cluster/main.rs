@@ -94,6 +94,7 @@ mod nodes;
 
 /// A tenant's tools, on the default install.
 mod plugin {
+    mod console;
     mod deploy;
     mod guide;
     mod logs;

@@ -6,7 +6,7 @@ mod function;
 use anyhow::{Context, bail};
 use fission_api::{AliasSpec, FunctionSpec, Spec};
 use kube::{ResourceExt, api::DynamicObject};
-use serde_json::json;
+use serde::Serialize;
 
 use super::{Version, gitops};
 use crate::{
@@ -19,26 +19,37 @@ use crate::{
 #[derive(clap::Args)]
 pub struct RollbackArgs {
     /// A Function or a FunctionAlias. If both have the name, write function/NAME or alias/NAME.
-    name: String,
+    pub name: String,
     /// The version's number or name. By default, the one before.
     #[arg(long, value_name = "VERSION")]
-    to: Option<String>,
+    pub to: Option<String>,
     /// Return as soon as the change is stored.
     #[arg(long)]
-    no_wait: bool,
+    pub no_wait: bool,
 }
 
-struct Report {
+#[derive(Default, Serialize)]
+pub struct Report {
+    kind: &'static str,
+    name: String,
     version: String,
+    #[serde(rename = "changed")]
     has_changed: bool,
     /// Why the version does not serve.
     fault: Option<String>,
-    warnings: Vec<String>,
+    pub warnings: Vec<String>,
 }
 
 impl Report {
     fn new(version: &Version, has_changed: bool) -> Self {
-        Self { version: version.name(), has_changed, fault: None, warnings: Vec::new() }
+        Self { version: version.name(), has_changed, ..Self::default() }
+    }
+
+    pub fn summary(&self) -> String {
+        let Self { kind, name, version, .. } = self;
+        let done = if self.has_changed { "is rolled back to" } else { "is already at" };
+        let but = self.fault.as_ref().map(|fault| format!(", but that does not serve: {fault}"));
+        format!("{kind} {name} {done} {version}{}", but.unwrap_or_default())
     }
 
     fn warn_of_gitops<S: Spec>(&mut self, changed: &DynamicObject) {
@@ -64,7 +75,7 @@ fn named<'a>(versions: &'a [Version], wanted: &str) -> anyhow::Result<&'a Versio
     )
 }
 
-pub async fn run(cluster: &Cluster, args: RollbackArgs, format: Format) -> anyhow::Result<Outcome> {
+pub async fn roll_back(cluster: &Cluster, args: RollbackArgs) -> anyhow::Result<Report> {
     let (kind, name) = args.name.split_once('/').unwrap_or(("", &args.name));
     let (function, alias) = match &*kind.to_ascii_lowercase() {
         "" => (
@@ -89,19 +100,16 @@ pub async fn run(cluster: &Cluster, args: RollbackArgs, format: Format) -> anyho
             cluster.namespace()
         ),
     };
-    let Report { version, has_changed, fault, warnings } = report;
+    Ok(Report { kind, name: name.to_owned(), ..report })
+}
+
+pub async fn run(cluster: &Cluster, args: RollbackArgs, format: Format) -> anyhow::Result<Outcome> {
+    let report = roll_back(cluster, args).await?;
     if format == Format::Json {
-        output::print_json(
-            &json!({ "kind": kind, "name": name, "version": version, "changed": has_changed, "fault": fault, "warnings": warnings }),
-        )?;
+        output::print_json(&report)?;
     } else {
-        warnings.iter().for_each(|warning| eprintln!("warning: {}", printable(warning)));
-        let done = if has_changed { "is rolled back to" } else { "is already at" };
-        let but = fault
-            .as_ref()
-            .map(|fault| format!(", but that does not serve: {fault}"))
-            .unwrap_or_default();
-        output::print(&printable(&format!("{kind} {name} {done} {version}{but}")))?;
+        report.warnings.iter().for_each(|warning| eprintln!("warning: {}", printable(warning)));
+        output::print(&printable(&report.summary()))?;
     }
-    Ok(if fault.is_some() { Outcome::Fault } else { Outcome::Success })
+    Ok(if report.fault.is_some() { Outcome::Fault } else { Outcome::Success })
 }

@@ -134,7 +134,7 @@ pub async fn answer(
             .map_err(error_response)?;
     }
     if let Some(line) = options.text("print") {
-        println!("{line}");
+        println!("{}", percent_encoding::percent_decode_str(line).decode_utf8_lossy());
     }
     if options.text("refuse").is_some() {
         return Ok((StatusCode::PAYLOAD_TOO_LARGE, [("connection", "close")]).into_response());

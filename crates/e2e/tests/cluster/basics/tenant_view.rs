@@ -51,7 +51,15 @@ async fn a_viewer_checks_the_whole_namespace_and_reads_its_limits() -> Result<()
             json!([7, null, 2.5])
         );
         let table = tenant.plugin_as("view", "limits").await?;
-        ensure!(table.lines().any(|row| row.split_whitespace().eq(["pods", "7"])), "{table}");
+        ensure!(
+            table.lines().any(|row| row.split_whitespace().take(2).eq(["pods", "7"])),
+            "{table}"
+        );
+        let triggers = tenant.list(TRIGGER, "").await?.len().to_string();
+        ensure!(
+            table.lines().any(|row| row.split_whitespace().eq(["routes", "off", &triggers])),
+            "{table}"
+        );
         Ok(())
     })
     .await

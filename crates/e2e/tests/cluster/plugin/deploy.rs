@@ -75,6 +75,16 @@ async fn a_deploy_returns_when_its_code_serves_and_changes_only_what_it_names() 
         tenant.get(FUNCTION, "f").await?["spec"]["env"],
         json!([{"name": "A", "value": "2"}])
     );
+
+    // Random bytes do not compress, so this literal is too large for kubectl's own annotation.
+    let mut random = fastrand::Rng::with_seed(1);
+    fs::write(code.join("large"), Vec::from_iter((0..200 << 10).map(|_| random.u8(..))))?;
+    let line = format!("fissile deploy f --code {} --dry-run -o yaml", code.display());
+    let (_, [manifests, advice]) = tenant.kubectl_as("view", &line).await?;
+    ensure!(advice.contains("--server-side"), "{advice}");
+    let apply = format!("kubectl apply -n {} -f -", tenant.name);
+    ensure!(run_with_input(&apply, &manifests).await.is_err());
+    run_with_input(&format!("{apply} --server-side --force-conflicts"), &manifests).await?;
     Ok(())
 }
 

@@ -69,7 +69,19 @@ async fn a_crash_and_a_failed_load_leave_their_logs(executor: Executor) -> Resul
         lines.iter().filter(|it| **it == "dying").count() == 1 && has_cause(lines)
     })
     .await?;
+    why_prints(&tenant, "f", &["code 1", "\n  dying\n"]).await?;
 
     tenant.function("g").on(executor).code(FAIL_TO_LOAD).verified().apply().await?;
-    has_lines(&tenant, "g", |lines| lines.contains(&FAIL_TO_LOAD)).await
+    has_lines(&tenant, "g", |lines| lines.contains(&FAIL_TO_LOAD)).await?;
+    why_prints(&tenant, "g", &[&format!("\n  {FAIL_TO_LOAD}\n")]).await
+}
+
+async fn why_prints(tenant: &Namespace<'_>, function: &str, parts: &[&str]) -> Result<()> {
+    eventually("`why` to print the kept log", async || {
+        let (_, [answer, _]) =
+            tenant.kubectl_as("view", &format!("fissile why {function}")).await?;
+        ensure!(parts.iter().all(|part| answer.contains(part)), "{answer}");
+        Ok(())
+    })
+    .await
 }

@@ -1,6 +1,7 @@
 pub mod brokers;
 pub mod calls;
 pub mod cold;
+mod console;
 pub mod defaults;
 pub mod deploys;
 pub mod events;

@@ -7,7 +7,7 @@ use e2e::{Audit, HOME, Pod};
 use serde_json::json;
 use tokio::time::sleep;
 
-use super::restarts;
+use super::{console, restarts};
 use crate::{
     Bench,
     api::in_parallel,
@@ -77,6 +77,9 @@ pub async fn run(bench: &Bench) -> Result<()> {
             one_by_one(bench, &bare, present).await?;
         }
         let restart = restarts::measure(bench, present, is_last).await?;
+        if is_last {
+            console::measure(bench, present).await?;
+        }
         let costs =
             Costs { seconds: seconds / count as f64, restart_seconds: restart / present as f64 };
         if let Some(earlier) = earlier {
