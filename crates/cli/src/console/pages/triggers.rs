@@ -13,7 +13,7 @@ use time_trigger::TimerSpec;
 use super::{
     Frame, Page, Query,
     widgets::{
-        PAGE_SIZE, Tone, badge, count, empty, function_link, no_match, readiness, table, time,
+        PAGE_SIZE, Tone, badge, count, counted, empty, function_link, no_match, readiness, table, time,
     },
 };
 use crate::{console::tenant::Tenant, why::Facts};
@@ -194,12 +194,13 @@ fn exposure(function: &Function) -> Markup {
 }
 
 fn checks(spec: &RoutePolicySpec) -> String {
+    let RoutePolicySpec { api_keys, jwt, allowed_addresses, rate_limit, max_body_bytes } = spec;
     let checks = [
-        spec.api_keys.as_ref().map(|keys| super::widgets::counted(keys.len() as u64, "API key")),
-        spec.jwt.as_ref().map(|jwt| format!("tokens of {}", jwt.issuer)),
-        spec.allowed_addresses.as_ref().map(|_| "addresses".to_owned()),
-        spec.rate_limit.as_ref().map(|it| format!("{} calls a second", it.requests_per_second)),
-        spec.max_body_bytes.as_ref().map(|_| "body size".to_owned()),
+        api_keys.as_ref().map(|keys| counted(keys.len() as u64, "API key")),
+        jwt.as_ref().map(|jwt| format!("tokens of {}", jwt.issuer)),
+        allowed_addresses.as_ref().map(|_| "addresses".to_owned()),
+        rate_limit.as_ref().map(|it| format!("{} calls a second", it.requests_per_second)),
+        max_body_bytes.as_ref().map(|_| "body size".to_owned()),
     ];
     let checks = Vec::from_iter(checks.into_iter().flatten());
     if checks.is_empty() { "none".to_owned() } else { checks.join(", ") }
