@@ -77,7 +77,7 @@ grpc:
 # Images
 
 image:
-  # Holds the images executor, router, buildermgr, eventing, storagesvc and fetcher.
+  # Holds the images executor, router, buildermgr, eventing, storagesvc, fetcher and connector.
   registry: localhost/fissile
   # Empty: the chart's appVersion.
   tag: ""

@@ -175,7 +175,7 @@ spec:
       expression: oldObject != null && request.?options.?fieldManager.orValue('') != 'kubectl-fissile'
   validations:
     {{- $advice := "Fission's CLI does that on every update; if it was not meant, apply the field again" }}
-    {{- range list "invocation" "invocationMode" "env" "envFrom" "versioning" "provisionedConcurrency" "functionref.alias" "functionref.version" }}
+    {{- range list "invocation" "invocationMode" "env" "envFrom" "versioning" "provisionedConcurrency" "tool.alias" "functionref.alias" "functionref.version" }}
     {{- $path := replace "." ".?" . }}
     - expression: "!dyn(oldObject).spec.?{{ $path }}.hasValue() || dyn(object).spec.?{{ $path }}.hasValue()"
       message: "this update removes spec.{{ . }}. {{ $advice }}"

@@ -71,8 +71,13 @@ pub fn function(args: &DeployArgs, environment: &str, package: &str, object: &mu
         spec["package"]["functionName"] = entry_point.as_str().into();
     }
     if let Some(executor) = &args.executor {
-        spec["InvokeStrategy"]["ExecutionStrategy"]["ExecutorType"] =
-            executor.to_lowercase().into();
+        let strategy = &mut spec["InvokeStrategy"]["ExecutionStrategy"];
+        strategy["ExecutorType"] = executor.to_lowercase().into();
+        // A Deployment is invalid without it, and a pool has had no use for it.
+        let least = strategy["MinScale"].as_i64().unwrap_or(0).max(1);
+        if strategy["ExecutorType"] == "newdeploy" && strategy["MaxScale"].as_i64() < Some(least) {
+            strategy["MaxScale"] = least.into();
+        }
     }
     for (name, value) in &args.var {
         put(&mut spec["env"], json!({"name": name, "value": value}));

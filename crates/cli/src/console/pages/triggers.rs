@@ -13,7 +13,8 @@ use time_trigger::TimerSpec;
 use super::{
     Frame, Page, Query,
     widgets::{
-        PAGE_SIZE, Tone, badge, count, counted, empty, function_link, no_match, readiness, table, time,
+        PAGE_SIZE, Tone, badge, count, counted, empty, function_link, no_match, readiness, table,
+        time,
     },
 };
 use crate::{console::tenant::Tenant, why::Facts};

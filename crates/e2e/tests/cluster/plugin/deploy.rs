@@ -3,7 +3,7 @@
 use std::{fs, path::Path};
 
 use anyhow::{Result, ensure};
-use e2e::api::{FUNCTION, PACKAGE, TIMER, TRIGGER, text};
+use e2e::api::{CONFIG_MAP, FUNCTION, PACKAGE, SECRET, TIMER, TRIGGER, text};
 use e2e::command::{Running, run_with_input};
 use e2e::{Audit, Call, Cluster, FAIL_TO_LOAD, Namespace, ensure_eq};
 use serde_json::json;
@@ -154,5 +154,39 @@ async fn a_large_source_is_uploaded_once_and_built() -> Result<()> {
     ensure_eq!(tenant.plugin_as("view", "logs f --build").await?, "first\nsecond");
     let output = deploys(&tenant, code, &flags).await?;
     ensure!(output.contains("package/f unchanged") && !output.contains("Uploaded"), "{output}");
+    Ok(())
+}
+
+#[tokio::test]
+#[ignore = "needs a cluster"]
+async fn flags_give_a_function_its_executor_type_secrets_and_host() -> Result<()> {
+    let (cluster, folder) = (Cluster::shared().await?, TempDir::new()?);
+    let (tenant, code) = (cluster.tenant("flags").await?, folder.path().join("main"));
+    tenant.grant("edit").await?;
+    fs::write(&code, "one")?;
+    tenant.apply(SECRET, "db", json!({"stringData": {"url": "secret"}})).await?;
+    tenant.apply(CONFIG_MAP, "shop", json!({"data": {"name": "plain"}})).await?;
+    let (name, host) = (&tenant.name, format!("{}.example", tenant.name));
+    let call = || Call::get(cluster.router, "/flags").header("host", &host);
+
+    let flags =
+        "--env test --executor NewDeploy --secret db --configmap shop --secret-var URL=db/url";
+    deploys(&tenant, &code, &format!("{flags} --route /flags --host {host}")).await?;
+    let echo = call()
+        .query("variable", "URL")
+        .query("read", format!("/configs/{name}/shop/name"))
+        .echo()
+        .await?;
+    ensure_eq!((echo.variable.as_deref(), echo.file.as_deref()), (Some("secret"), Some("plain")));
+    ensure!(echo.pod.starts_with("newdeploy-"), "{}", echo.pod);
+
+    deploys(&tenant, &code, "--executor poolmgr --unset-var URL").await?;
+    let echo = call()
+        .query("variable", "URL")
+        .query("read", format!("/secrets/{name}/db/url"))
+        .echo()
+        .await?;
+    ensure_eq!((echo.variable.as_deref(), echo.file.as_deref()), (None, Some("secret")));
+    ensure!(echo.pod.starts_with("poolmgr-"), "{}", echo.pod);
     Ok(())
 }
