@@ -38,7 +38,10 @@ impl World {
             process.fetched
         );
         if let Some((revision, _)) = process.loaded.get(key).filter(|_| pod.function.is_some()) {
-            assert_eq!(*revision, pod.revision, "pod {name} runs another revision than its annotation");
+            assert_eq!(
+                *revision, pod.revision,
+                "pod {name} runs another revision than its annotation"
+            );
         }
 
         let Some(function) = self.api.functions.get(key) else { return };

@@ -55,9 +55,18 @@ pub async fn call(tenant: &Tenant, function: &str, form: CallForm) -> anyhow::Re
     let target = events::function_target(function, form.path.trim())?;
     let (api, began) = (TenantApi::to_edit(&tenant.cluster).await?, Instant::now());
     let response = timeout(CALL_TIMEOUT, api.send(request, &target, body)).await;
-    let (response, took) = (response.context("no response came in 5 minutes")??, began.elapsed());
-    let (namespace, status, headers) =
-        (tenant.name(), response.status(), response.headers().clone());
+    let (namespace, took) = (tenant.name(), began.elapsed());
+    let page = format!("ns/{namespace}/functions/{function}");
+    let response = match response.context("no response came in 5 minutes").flatten() {
+        Ok(response) => response,
+        Err(error) => {
+            return Ok(html! {
+                (widgets::failure(&error))
+                p { "The function gave no response. Look for the cause in its " a href=(page) { "overview" } " and its " a href={ (page) "/logs" } { "log" } "." }
+            });
+        }
+    };
+    let (status, headers) = (response.status(), response.headers().clone());
     if form.is_async {
         let accepted = read_json(response).await?;
         let id = text(&accepted["invocationId"]);
@@ -67,6 +76,8 @@ pub async fn call(tenant: &Tenant, function: &str, form: CallForm) -> anyhow::Re
         ));
     }
     let (body, is_whole) = read_start(response).await;
+    // A last letter that is cut off does not count.
+    let is_binary = str::from_utf8(&body).is_err_and(|error| error.error_len().is_some());
     let id =
         headers.get("x-fission-request-id").and_then(|it| it.to_str().ok()).unwrap_or_default();
     Ok(html! {
@@ -76,13 +87,14 @@ pub async fn call(tenant: &Tenant, function: &str, form: CallForm) -> anyhow::Re
                 " in " (widgets::seconds(took.as_secs_f64()))
             }
             @if body.is_empty() { p.dim { "The response has no body." } }
+            @else if is_binary { p.dim { "The body is not UTF-8 text. Save it with " code { "kubectl fissile invoke " (function) " > FILE" } "." } }
             @else { pre #response tabindex="0" { (String::from_utf8_lossy(&body)) } }
             @if !is_whole { p.dim { "This is only the start of the body. " code { "kubectl fissile invoke" } " prints all of it." } }
             details {
                 summary { "Response headers" }
                 pre { @for (name, value) in &headers { (name) ": " (String::from_utf8_lossy(value.as_bytes())) "\n" } }
             }
-            p { a href={ "ns/" (namespace) "/functions/" (function) "/logs?q=" (segment(id)) } { "Log lines with this call's id" } }
+            p { a href={ (page) "/logs?q=" (segment(id)) } { "Log lines with this call's id" } }
         }
     })
 }

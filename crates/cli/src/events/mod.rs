@@ -10,6 +10,7 @@ use anyhow::{Context, ensure};
 use http::{HeaderName, HeaderValue, Method, Request, header::CONTENT_TYPE, request::Builder};
 use http_body_util::BodyExt;
 use model::events::{DEDUP_KEY, DELAY, INVOKE_MODE};
+use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
 use serde_json::json;
 
 use self::client::{TenantApi, read_json, segment};
@@ -97,14 +98,18 @@ pub fn request(
     (headers.into_iter().fold(request, |it, (name, value)| it.header(name, value)), body)
 }
 
-/// Where the tenant API calls a function, which then sees `path`.
+/// Where the tenant API calls a function, which then sees `path`. What a URL cannot hold is escaped.
 pub fn function_target(function: &str, path: &str) -> anyhow::Result<String> {
+    const ESCAPED: &AsciiSet =
+        &CONTROLS.add(b' ').add(b'"').add(b'#').add(b'<').add(b'>').add(b'`');
     let path = path.strip_prefix('/').unwrap_or(path);
-    ensure!(
-        format!("/{path}").parse::<http::Uri>().is_ok(),
-        "the path must be escaped as in a URL"
-    );
-    Ok(format!("/functions/{}/{path}", segment(function)))
+    let before_query = path.split('?').next().unwrap_or_default();
+    let is_hex = |rest: &str| rest.bytes().take(2).filter(u8::is_ascii_hexdigit).count() == 2;
+    ensure!(before_query.split('%').skip(1).all(is_hex), "write a % in the path as %25");
+    // The API server's proxy would resolve it, and so reach another function.
+    let decoded = percent_decode_str(before_query).decode_utf8_lossy();
+    ensure!(decoded.split('/').all(|it| it != ".."), "the path may have no segment `..`");
+    Ok(format!("/functions/{}/{}", segment(function), utf8_percent_encode(path, ESCAPED)))
 }
 
 pub async fn invoke(
@@ -177,4 +182,17 @@ pub async fn publish(
         return Ok(Outcome::Fault);
     }
     output::print_answer(&accepted, &ids.join("\n"), format)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_path_is_escaped_once_and_stays_below_its_function() {
+        let target = |path| super::function_target("f", path).ok();
+        assert_eq!(target("/å b%2F?q=../#%").unwrap(), "/functions/f/%C3%A5%20b%2F?q=../%23%");
+        assert_eq!(
+            ["/../g", "a/%2e%2E/g", "..%2Fg", "/%zz", "/a%"].map(target),
+            [const { None }; 5]
+        );
+    }
 }

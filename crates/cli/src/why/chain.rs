@@ -13,6 +13,9 @@ use serde::Serialize;
 use super::{brokers, facts::Facts, fixes, mistakes, policies, releases, timers};
 use crate::cluster::is_ready;
 
+/// This link is history, and so never broken.
+pub const LOST_POD: &str = "last lost pod";
+
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum State {
@@ -121,7 +124,7 @@ fn extra_rows(facts: &Facts) -> impl Iterator<Item = (&'static str, Verdict)> {
         execution.is_some_and(|it| it.target_cpu_percent > 0 || !it.hpa_metrics.is_empty());
     conditions.filter_map(move |Condition { type_, status, reason, message, .. }| {
         Some(match (&**type_, status == "True") {
-            (POD_REPLACED, true) => ("last lost pod", Verdict::Ok(format!("{reason}: {message}"))),
+            (POD_REPLACED, true) => (LOST_POD, Verdict::Ok(format!("{reason}: {message}"))),
             ("FullySupported", false) => ("ignored fields", Verdict::Ok(message.clone())),
             (SCALABLE, false) if asked_to_scale => ("autoscaler", broken(reason, message)),
             (SCALABLE, false) => ("autoscaler", Verdict::Ok(message.clone())),

@@ -20,7 +20,7 @@ use crate::{
     cluster::Cluster,
     output::{self, Format, Table, printable},
 };
-pub use chain::{Link, State, follow, headline, tenant_link};
+pub use chain::{LOST_POD, Link, State, follow, headline, tenant_link};
 pub use facts::{Facts, Kind};
 
 #[derive(clap::Args)]
@@ -55,6 +55,12 @@ pub async fn run(cluster: &Cluster, args: WhyArgs, format: Format) -> anyhow::Re
         let rows =
             links.iter().map(|one| [one.link, one.state.word(), &one.detail].map(str::to_owned));
         Table::default().print(Some(["LINK", "STATE", "DETAIL"]), rows)?;
+        let remark = match links.iter().any(|it| it.link == LOST_POD) {
+            true => {
+                ", but the function has lost a pod. If its calls fail, that row may be the cause."
+            }
+            false => ". A 429 names its cause in the body.",
+        };
         kept_log.iter().try_for_each(KeptLog::print)?;
         output::print(&match broken {
             Some(link) => format!(
@@ -64,7 +70,7 @@ pub async fn run(cluster: &Cluster, args: WhyArgs, format: Format) -> anyhow::Re
                 printable(&link.fix)
             ),
             None => format!(
-                "\nNo link is broken. A 429 names its cause in the body.\nFor errors in the code: kubectl fissile logs -n {} {name}",
+                "\nNo link is broken{remark}\nFor errors in the code: kubectl fissile logs -n {} {name}",
                 cluster.namespace()
             ),
         })?;

@@ -28,6 +28,11 @@ scenario(async ({ page, shows, follow, screen }, tenant, ...routes) => {
   await shows(".notice", "SecretNotFound", "Fix: create that Secret");
   await shows("tr", "function", "Broken");
   await screen("function-broken");
+  await follow("Call");
+  await page.getByRole("button", { name: "Send" }).click();
+  await shows("#result", "500", "gave no response");
+  await follow("overview");
+  await shows(".notice", "SecretNotFound");
   kubectl(`create secret generic stripe -n ${tenant}`);
   await page.locator("main .notice").waitFor({ state: "detached" });
 

@@ -15,6 +15,9 @@ scenario(async ({ page, shows, follow, screen }, _tenant, redriven, deleted) => 
   await shows("#functions-mailer", MARKUP);
   await shows("#routepolicies-mailer", "1 API key", "Ready");
   await screen("triggers");
+  await page.getByRole("searchbox").fill("/new-cart");
+  await page.locator("#httptriggers-cart").waitFor({ state: "detached" });
+  await shows("#httptriggers-new-cart", "Ready");
 
   await follow("Builds");
   await shows("#package-working", "Succeeded");
@@ -37,6 +40,7 @@ scenario(async ({ page, shows, follow, screen }, _tenant, redriven, deleted) => 
   await follow("Queues");
   await page.locator(`[id="call-${redriven}"]`).getByRole("button", { name: "Redrive" }).click();
   await shows("#result", "Redriven: 1 dead letter");
+  await page.locator("#content:focus").waitFor();
   await page.locator(`[id="call-${deleted}"]`).getByRole("button", { name: "Delete" }).click();
   await shows("main", "Deleted: 1 dead letter", "There are no dead letters");
 

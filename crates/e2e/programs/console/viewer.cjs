@@ -42,7 +42,8 @@ scenario(async ({ page, shows, follow, screen }, tenant, other) => {
   await follow("f");
   await follow("Call");
   await shows("main", "You may only read this namespace");
-  await page.getByRole("button", { name: "Send" }).click();
+  await page.locator("#send:disabled").waitFor();
+  await page.getByLabel("Body").press("Control+Enter");
   await shows("#result", "fissile-tenant-edit");
 
   await page.goto(`${url}ns/${tenant}/functions/missing/logs`);

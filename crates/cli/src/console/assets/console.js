@@ -40,7 +40,10 @@ async function refresh() {
   try {
     const response = await fetch(location.href, { signal });
     if (!isHtml(response)) throw new Error("another run of the console has this port");
-    update(byId("content"), parse(await response.text()).getElementById("content"));
+    const fresh = parse(await response.text()).getElementById("content");
+    const focused = document.activeElement;
+    update(byId("content"), fresh);
+    if (!focused.isConnected) byId("content").focus({ preventScroll: true });
     byId("offline").hidden = true;
   } catch {
     if (signal.aborted) return;
@@ -50,6 +53,8 @@ async function refresh() {
 }
 
 function refreshLater() {
+  // The call's form is outside the content, so that an error cannot take away what was typed.
+  if (byId("send")) byId("send").disabled = Boolean(byId("read-only"));
   timer = setTimeout(refresh, byId("content").dataset.refresh * 1000);
 }
 

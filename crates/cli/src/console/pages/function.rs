@@ -77,6 +77,7 @@ async fn overview(tenant: &Tenant, name: &str) -> anyhow::Result<Markup> {
                 tr {
                     th scope="row" { (link.link) }
                     td { @match link.state {
+                        State::Ok if link.link == why::LOST_POD => (badge(Tone::Warn, "Earlier")),
                         State::Ok => (badge(Tone::Good, "OK")),
                         State::Broken => (badge(Tone::Bad, "Broken")),
                         State::Unknown => (badge(Tone::Plain, "Unknown")),
@@ -96,7 +97,7 @@ fn call_form(path: &str) -> Markup {
             label.row { "Headers" textarea name="headers" rows="2" placeholder="Name: value" spellcheck="false" {} }
             label.row { "Body" textarea name="body" rows="5" spellcheck="false" {} }
             div.row {
-                button.primary { "Send" }
+                button.primary #send { "Send" }
                 label { input type="checkbox" name="async" value="true"; " Queue it as an asynchronous call" }
             }
             p.row.dim { "The call goes straight to the function, past its routes and their policies." }

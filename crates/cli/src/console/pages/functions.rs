@@ -50,12 +50,14 @@ async fn content(tenant: &Tenant, query: &Query) -> anyhow::Result<Markup> {
     let mut rows =
         Vec::from_iter(functions.iter().zip(tenant.headlines(&facts, &functions).await?));
     let faults = rows.iter().filter(|(_, link)| link.state == State::Broken).count() as u64;
-    let matches = query.matcher();
+    let (matches, history) = (query.matcher(), tenant.history.borrow());
     rows.retain(|(function, link)| {
-        matches(&function.name_any()) && (!query.only_problems || link.state == State::Broken)
+        let name = function.name_any();
+        let has_problem =
+            || link.state == State::Broken || history.last_minute(Some(&name)).server_errors > 0;
+        matches(&name) && (!query.only_problems || has_problem())
     });
     let (shown, pages) = query.paginate(&format!("ns/{namespace}/functions"), &rows);
-    let history = tenant.history.borrow();
     Ok(html! {
         (charts::all(&history, None))
         h2 {

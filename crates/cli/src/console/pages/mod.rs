@@ -99,7 +99,7 @@ impl Frame {
                         h1 { (self.title) }
                         (self.controls)
                         div #result role="status" {}
-                        div #content data-refresh=(self.refresh_seconds.unwrap_or(2)) { (content) }
+                        div #content tabindex="-1" data-refresh=(self.refresh_seconds.unwrap_or(2)) { (content) }
                     }
                 }
             }

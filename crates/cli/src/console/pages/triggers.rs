@@ -20,7 +20,7 @@ use super::{
 use crate::{console::tenant::Tenant, why::Facts};
 
 pub fn page<'a>(tenant: &'a Tenant, query: &'a Query) -> Page<'a> {
-    let search = query.search_box("Search by name", false);
+    let search = query.search_box("Search triggers", false);
     Frame::of(tenant.name(), "Triggers", search).with(content(tenant, query))
 }
 
@@ -132,7 +132,11 @@ fn section<'a, S: Spec>(
     cells: impl Fn(&'a Object<S>, &'a S) -> Markup,
 ) -> Option<Markup> {
     let matches = query.matcher();
-    let found = Vec::from_iter(objects.into_iter().filter(|it| matches(&it.name_any())));
+    let is_found = |object: &&'a Object<S>| {
+        matches(&object.name_any())
+            || object.spec.as_ref().is_ok_and(|spec| matches(&text_of(&cells(object, spec))))
+    };
+    let found = Vec::from_iter(objects.into_iter().filter(is_found));
     let rows = html! {
         @for object in found.iter().take(PAGE_SIZE) {
             tr id={ (S::PLURAL) "-" (object.name_any()) } {
@@ -152,6 +156,11 @@ fn section<'a, S: Spec>(
             @if found.len() > PAGE_SIZE { p.dim { "These are the first " (PAGE_SIZE) " of " (count(found.len() as u64)) ". Search to find the others." } }
         }
     })
+}
+
+/// All other `<` and `>` are escaped, so these are the ends of tags.
+fn text_of(markup: &Markup) -> String {
+    markup.0.split('<').filter_map(|part| Some(part.split_once('>')?.1)).collect()
 }
 
 pub fn targets(namespace: &str, reference: &FunctionRef) -> Markup {

@@ -85,7 +85,7 @@ pub fn limits(answer: &Value) -> Markup {
                 th scope="row" { (name) }
                 td { (meaning) }
                 td.number { (used.map_or("–".into(), unit)) }
-                td.number { (limit.map_or("none".into(), unit)) }
+                td.number { (limit.map_or("no limit".into(), unit)) }
                 td.short {
                     @if let Some((used, limit)) = used.zip(limit) {
                         meter max=(limit) high=(limit * 0.8) optimum="0" value=(used) aria-label=(name) {} " "
@@ -124,7 +124,7 @@ fn by_function(namespace: &str, report: &Report) -> Markup {
         &headings,
         html! { @for row in report.rows() {
             tr id={ "usage-" (row.function) } {
-                th scope="row" { @if row.function.is_empty() { span.dim { "No function" } } @else { (function_link(namespace, &row.function)) } }
+                th scope="row" { @if row.function.is_empty() { span.dim { "The tenant as a whole" } } @else { (function_link(namespace, &row.function)) } }
                 td.number { (count(row.calls)) }
                 td.number { (count(row.errors)) }
                 td.number { (seconds(row.run_seconds)) }

@@ -128,7 +128,7 @@ impl Action<'_> {
 }
 
 pub fn read_only_note(may_edit: bool) -> Markup {
-    html! { @if !may_edit { p.dim { "You may only read this namespace. Changes and calls take the role " code { "fissile-tenant-edit" } "." } } }
+    html! { @if !may_edit { p.dim #read-only { "You may only read this namespace. Changes and calls take the role " code { "fissile-tenant-edit" } "." } } }
 }
 
 impl Query {
