@@ -140,7 +140,8 @@ fn the_page_describes_every_source_file_and_no_other() {
     for row in section.lines().filter(|line| line.starts_with('|')) {
         let mut spans = row.split('`').skip(1).step_by(2);
         let folder = spans.next().unwrap_or_default();
-        let names = spans.filter(|name| name.ends_with(".rs"));
+        let names =
+            spans.filter(|name| [".rs", ".js", ".css", ".svg"].iter().any(|it| name.ends_with(it)));
         described.extend(names.map(|name| format!("{folder}{name}")));
     }
     described.retain(|path| !is_optional(path));
