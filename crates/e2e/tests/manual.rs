@@ -52,7 +52,8 @@ fn pages(path: &Path) -> Vec<PathBuf> {
 #[test]
 fn every_link_leads_somewhere() {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
-    let docs = pages(&root.join("docs")).into_iter();
+    let docs =
+        pages(&root.join("docs")).into_iter().filter(|it| it.extension() == Some("md".as_ref()));
     let others = ["README.md", "CONTRIBUTING.md", "examples/README.md"].map(|name| root.join(name));
     let mut broken = Vec::new();
     for page in docs.chain(others) {
