@@ -134,7 +134,7 @@ impl TypedMetric for Latencies {
 impl EncodeMetric for Latencies {
     fn encode(&self, mut encoder: MetricEncoder) -> fmt::Result {
         let buckets =
-            Vec::from_iter(LATENCY_BOUNDS.into_iter().chain([f64::MAX]).zip(self.buckets));
+            Vec::from_iter(LATENCY_BOUNDS.into_iter().chain([f64::INFINITY]).zip(self.buckets));
         encoder.encode_histogram::<NoLabelSet>(self.seconds, self.count(), &buckets, None)
     }
 
