@@ -17,9 +17,9 @@ const CONTENT: &str = "application/grpc";
 const MAX_TIMEOUT: u128 = 99_999_999;
 const UNIMPLEMENTED: u16 = 12;
 
-/// The extension of a response whose headers hold a gRPC error.
+/// The extension of a response whose headers hold a gRPC error, with the HTTP status that it counts as.
 #[derive(Clone)]
-pub(crate) struct Failed;
+pub(crate) struct Failed(pub StatusCode);
 
 /// gRPC-Web does not count, since it needs no HTTP/2.
 pub fn is_grpc(headers: &HeaderMap) -> bool {
@@ -52,8 +52,22 @@ pub(crate) fn set_timeout(headers: &mut HeaderMap, left: Duration) {
     headers.insert(TIMEOUT, header_value(text.into()));
 }
 
-pub(crate) fn has_failed(headers: &HeaderMap) -> bool {
-    headers.get(STATUS).is_some_and(|status| status != "0")
+/// The statuses are those that `google.rpc.Code` gives.
+pub(crate) fn failure(headers: &HeaderMap) -> Option<Failed> {
+    Some(Failed(match headers.get(STATUS)?.as_bytes() {
+        b"0" => return None,
+        b"1" => Failure::ClientDisconnect.status(),
+        b"3" | b"9" | b"11" => StatusCode::BAD_REQUEST,
+        b"4" => StatusCode::GATEWAY_TIMEOUT,
+        b"5" => StatusCode::NOT_FOUND,
+        b"6" | b"10" => StatusCode::CONFLICT,
+        b"7" => StatusCode::FORBIDDEN,
+        b"8" => StatusCode::TOO_MANY_REQUESTS,
+        b"12" => StatusCode::NOT_IMPLEMENTED,
+        b"14" => StatusCode::SERVICE_UNAVAILABLE,
+        b"16" => StatusCode::UNAUTHORIZED,
+        _ => StatusCode::INTERNAL_SERVER_ERROR,
+    }))
 }
 
 fn code(failure: Failure) -> u16 {

@@ -83,11 +83,21 @@ impl Outcome {
         }
     }
 
+    /// Like [`Self::status`], but a response that begins with a gRPC error gives that error's status.
+    pub(crate) fn counted_status(&self) -> Result<StatusCode, Failure> {
+        match self {
+            Self::Responded(response)
+                if let Some(crate::grpc::Failed(status)) = response.extensions().get() =>
+            {
+                Ok(*status)
+            }
+            _ => self.status(),
+        }
+    }
+
     /// Whether it ended with a status of 400 or more, or began with a gRPC error.
     pub fn is_error(&self) -> bool {
-        let Self::Responded(response) = self else { return true };
-        response.status().as_u16() >= 400
-            || response.extensions().get::<crate::grpc::Failed>().is_some()
+        !self.counted_status().is_ok_and(|status| status.as_u16() < 400)
     }
 
     /// The response for an HTTP client.

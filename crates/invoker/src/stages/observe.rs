@@ -45,7 +45,7 @@ impl<'a> CallRecord<'a> {
     }
 
     pub fn end(&mut self, outcome: &Outcome) {
-        self.outcome = outcome.status();
+        self.outcome = outcome.counted_status();
         self.is_error = (!matches!(outcome, Outcome::Rejected(_))).then(|| outcome.is_error());
     }
 

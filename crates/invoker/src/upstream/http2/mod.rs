@@ -64,8 +64,8 @@ impl Upstream {
                 (None, None) => SendError::Broken(ExchangeError::Http2(error.into_error())),
             }
         })?;
-        if grpc::has_failed(response.headers()) {
-            response.extensions_mut().insert(grpc::Failed);
+        if let Some(failed) = grpc::failure(response.headers()) {
+            response.extensions_mut().insert(failed);
         }
         // The headers of a gRPC error must end their stream, as they did the function's.
         if response.body().is_end_stream() {

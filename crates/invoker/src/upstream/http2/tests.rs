@@ -140,6 +140,9 @@ async fn an_error_in_the_headers_ends_its_stream_and_counts_as_an_error() {
     pod.harness.invoker.record_usage();
     let usage = pod.harness.control_plane.usage.lock()[0];
     assert_eq!((usage.calls, usage.errors), (1, 1));
+    let stats = pod.harness.invoker.call_stats(&pod.harness.function.config.key.namespace);
+    let errors = stats.values().map(|it| (it.client_errors, it.server_errors));
+    assert_eq!(Vec::from_iter(errors), [(1, 0)]);
 }
 
 #[tokio::test]
