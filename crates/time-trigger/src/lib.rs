@@ -36,24 +36,29 @@ pub fn delivery(metadata: &ObjectMeta) -> Option<&str> {
     Some(metadata.annotations.as_ref()?.get(DELIVERY)?.trim()).filter(|text| !text.is_empty())
 }
 
+pub fn is_durable(metadata: &ObjectMeta) -> Result<bool, Invalid> {
+    match delivery(metadata) {
+        Some(other) if !other.eq_ignore_ascii_case("durable") => {
+            Err(Invalid::new(DELIVERY, format_args!("must be durable, not {other:?}")))
+        }
+        delivery => Ok(delivery.is_some()),
+    }
+}
+
 impl TimerSpec {
     pub fn of(spec: &TimeTriggerSpec, metadata: &ObjectMeta) -> Result<Self, Fault> {
         let created = metadata.creation_timestamp.as_ref().map(|time| time.0).unwrap_or_default();
         let cron = Cron::parse(&spec.cron, created)
             .map_err(|cause| Fault::new(reasons::INVALID_CRON, Invalid::new("spec.cron", cause)))?;
         spec.validate()?;
-        if let Some(other) = delivery(metadata).filter(|it| !it.eq_ignore_ascii_case("durable")) {
-            return Err(
-                Invalid::new(DELIVERY, format_args!("must be durable, not {other:?}")).into()
-            );
-        }
+        let is_durable = is_durable(metadata)?;
         let method = spec.method().to_ascii_uppercase();
         Ok(Self {
             cron,
             functions: spec.function_ref.owned_targets(),
             method: method.parse().map_err(|error| Invalid::new("spec.method", error))?,
             target: spec.path().parse().map_err(|error| Invalid::new("spec.subpath", error))?,
-            is_durable: delivery(metadata).is_some(),
+            is_durable,
         })
     }
 }

@@ -207,4 +207,29 @@ impl Preflight for TimeTriggerSpec {
         self.validate()?;
         Ok(applicable([(self.cron.contains("@every"), "@every counts from its creation")]))
     }
+
+    fn check_annotations(metadata: &ObjectMeta) -> Result<(), Invalid> {
+        time_trigger::is_durable(metadata).map(drop)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{from_value, json};
+
+    use super::*;
+
+    #[test]
+    fn a_timer_with_an_unknown_delivery_stops() {
+        let verdict = |delivery| {
+            let metadata = json!({"annotations": {"fissile.io/delivery": delivery}});
+            let spec = json!({"cron": "@daily", "functionref": {"type": "name", "name": "f"}});
+            let timer = from_value(json!({"metadata": metadata, "spec": spec})).unwrap();
+            evaluate::<TimeTriggerSpec>(&timer)
+        };
+        assert!(verdict("Durable").is_none());
+        assert!(
+            matches!(verdict("durabel"), Some((Verdict::Stops, cause)) if cause.contains("must be durable"))
+        );
+    }
 }
