@@ -56,9 +56,12 @@ impl Version {
         annotation(&self.object.metadata, keys::LOAD_FAILED).is_some()
     }
 
+    fn has_code(&self, code: &str) -> bool {
+        annotation(&self.object.metadata, keys::CODE) == Some(code)
+    }
+
     fn has_code_of(&self, function: &Function) -> bool {
-        let record = function.status.load_record();
-        record.is_some_and(|it| Some(&*it.code) == annotation(&self.object.metadata, keys::CODE))
+        function.status.load_record().is_some_and(|it| self.has_code(&it.code))
     }
 
     /// Whether the Function is now as this version has it.

@@ -50,6 +50,8 @@ pub struct VersionRow {
     pub published_at: String,
     package_digest: String,
     pub current: bool,
+    /// Whether it serves in place of the Function's own code, which has not loaded.
+    pub fallback: bool,
     pub load_failed: bool,
     pub aliases: Vec<String>,
 }
@@ -60,12 +62,17 @@ impl VersionRow {
         let (versions, aliases) =
             (Version::all_of(cluster, function).await?, list_kind::<AliasSpec>(cluster).await?);
         let current = versions.iter().rposition(|it| it.is_current(function));
+        let fallback = function.status.load_record().and_then(|record| {
+            let code = record.fallback()?;
+            versions.iter().rposition(|it| it.has_code(code))
+        });
         let rows = versions.iter().enumerate().map(|(index, version)| Self {
             sequence: version.spec.sequence,
             name: version.name(),
             published_at: version.spec.published_at.clone(),
             package_digest: version.spec.package_digest.clone(),
             current: Some(index) == current,
+            fallback: Some(index) == fallback,
             load_failed: version.has_failed_to_load(),
             aliases: aliases.iter().filter_map(|alias| version.share_of(alias)).collect(),
         });
@@ -77,7 +84,11 @@ impl VersionRow {
     }
 
     fn cells(&self) -> [String; 6] {
-        let states = [(self.current, "current"), (self.load_failed, "failed to load")];
+        let states = [
+            (self.current, "current"),
+            (self.fallback, "fallback"),
+            (self.load_failed, "failed to load"),
+        ];
         let states = states.into_iter().filter_map(|(holds, word)| holds.then_some(word));
         [
             self.sequence.to_string(),

@@ -61,6 +61,7 @@ fn version(Facts { tenant, name, .. }: &Facts, row: &VersionRow, may_edit: bool)
             td { code { (row.short_digest()) } }
             td {
                 @if row.current { (badge(Tone::Good, "Current")) " " }
+                @if row.fallback { (badge(Tone::Warn, "Serves until the new code loads")) " " }
                 @if row.load_failed { (badge(Tone::Bad, "Failed to load")) }
             }
             td { (row.aliases.join(", ")) }

@@ -9,8 +9,9 @@ use kube::{
     Resource, ResourceExt,
     api::{ApiResource, DeleteParams, DynamicObject, PostParams},
 };
-use model::LoadState;
+use model::{LoadState, Protocol};
 use serde_json::{Value, json};
+use workload::{keys, protocol};
 
 use super::{Report, RollbackArgs, named};
 use crate::{
@@ -49,6 +50,7 @@ pub async fn roll_back(
     };
     let has_code = own.as_ref().is_some_and(has_archive);
     let mut report = Report::new(version, !(has_spec && (code.is_none() || has_code)));
+    report.warnings.extend(protocol_warning(&function, version));
     if !report.has_changed {
         return Ok(report);
     }
@@ -90,6 +92,20 @@ pub async fn roll_back(
         report.fault = wait(cluster, &name, version, package_generation).await?;
     }
     Ok(report)
+}
+
+/// A change of the annotation makes no version, so the version's may be the mistaken one.
+fn protocol_warning(function: &Function, version: &Version) -> Option<String> {
+    let now = protocol(&function.metadata).ok()?;
+    let then = protocol(&version.object.metadata).ok().filter(|then| *then != now)?;
+    Some(format!(
+        "{} was published with another protocol. If its code needs that one: kubectl annotate function -n {} {} --overwrite {}={}",
+        version.name(),
+        function.namespace().unwrap_or_default(),
+        function.name_any(),
+        keys::PROTOCOL,
+        if then == Protocol::H2c { "h2c" } else { "http1" }
+    ))
 }
 
 /// The Function's Package, unless another Function or a version has it too.

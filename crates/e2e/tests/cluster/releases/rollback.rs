@@ -52,7 +52,10 @@ async fn code_that_does_not_load_is_skipped_and_a_gitops_tool_is_named() -> Resu
     let good = tenant.function("f").release().await?;
     tenant.function("f").code(FAIL_TO_LOAD).verified().apply().await?;
     tenant.has_condition(FUNCTION, "f", "RolledOut", "Blocked").await?;
-    ensure_eq!(plugin(&tenant, "versions f --publish").await?["versions"][1]["loadFailed"], true);
+    let listed = plugin(&tenant, "versions f --publish").await?;
+    let states =
+        items(&listed["versions"]).iter().map(|it| json!([it["fallback"], it["loadFailed"]]));
+    ensure_eq!(Value::from_iter(states), json!([[true, false], [false, true]]));
     tenant.apply(ALIAS, "next", json!({"spec": {"functionName": "f", "version": "f-v2"}})).await?;
     tenant.reports(ALIAS, "next", false, "LoadFailed").await?;
     tenant.delete(ALIAS, "next").await?;
@@ -71,7 +74,13 @@ async fn code_that_does_not_load_is_skipped_and_a_gitops_tool_is_named() -> Resu
     ensure!(code == 2 && stderr.contains("the versions are: 1, 2, 3"), "{stderr}");
     let (code, [stdout, _]) = tenant.kubectl_as("edit", "fissile rollback f --to 2").await?;
     ensure!(code == 1 && stdout.contains("but that does not serve"), "{stdout}");
-    good.check().await.map(drop)
+    good.check().await?;
+
+    let h2c = json!({"metadata": {"annotations": {"fissile.io/protocol": "h2c"}}});
+    tenant.patch(FUNCTION, "f", h2c).await?;
+    let warnings = plugin(&tenant, "rollback f --to 1 --no-wait").await?["warnings"].to_string();
+    ensure!(warnings.contains("fissile.io/protocol=http1"), "{warnings}");
+    Ok(())
 }
 
 #[tokio::test]
