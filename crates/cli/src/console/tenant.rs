@@ -19,12 +19,13 @@ use tokio::time::timeout;
 use super::{cache::Cache, history::History};
 use crate::{
     cluster::{Cluster, is_ready, with_timeout},
-    events::client::TenantApi,
+    events::client::Viewer,
     logs::functions_of,
     why::{self, Facts, Link},
 };
 
 const IDLE_AFTER: Duration = Duration::from_mins(10);
+const REVIEW_RIGHTS_AFTER: Duration = Duration::from_secs(30);
 const SAMPLE_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
@@ -46,15 +47,16 @@ pub struct Tenant {
     pub cluster: Cluster,
     pub caches: Caches,
     pub history: RefCell<History>,
-    api: RefCell<Option<TenantApi>>,
-    may_edit: Cell<bool>,
+    pub viewer: Viewer,
+    /// The last answer, and its time.
+    may_edit: Cell<Option<(bool, Instant)>>,
     visited: Cell<Instant>,
 }
 
 impl Tenant {
     pub fn new(cluster: Cluster) -> Self {
-        let (caches, history, api, may_edit) = Default::default();
-        Self { cluster, caches, history, api, may_edit, visited: Instant::now().into() }
+        let (caches, history, viewer, may_edit) = Default::default();
+        Self { cluster, caches, history, viewer, may_edit, visited: Instant::now().into() }
     }
 
     pub fn name(&self) -> &str {
@@ -77,30 +79,17 @@ impl Tenant {
             let api = Api::<SelfSubjectAccessReview>::all(self.cluster.client.clone());
             anyhow::Ok(with_timeout(api.create(&PostParams::default(), &review)).await?.status)
         };
-        if !self.may_edit.get() {
-            let Ok(Some(status)) = review.await else { return true };
-            self.may_edit.set(status.allowed);
+        let recent = self.may_edit.get().filter(|(_, at)| at.elapsed() < REVIEW_RIGHTS_AFTER);
+        if let Some((is_allowed, _)) = recent {
+            return is_allowed;
         }
-        self.may_edit.get()
-    }
-
-    /// Uses the tenant API as a viewer. After a failure, the next use gets a new token.
-    pub async fn with_api<T>(
-        &self,
-        read: impl AsyncFnOnce(&TenantApi) -> anyhow::Result<T>,
-    ) -> anyhow::Result<T> {
-        let known = self.api.borrow().clone().filter(|api| !api.is_expiring());
-        let api = match known {
-            Some(api) => api,
-            None => TenantApi::to_view(&self.cluster).await?,
-        };
-        let result = read(&api).await;
-        self.api.replace(result.is_ok().then_some(api));
-        result
+        let Ok(Some(status)) = review.await else { return true };
+        self.may_edit.set(Some((status.allowed, Instant::now())));
+        status.allowed
     }
 
     pub async fn get(&self, target: &str) -> anyhow::Result<Value> {
-        self.with_api(async |api| api.get(target).await).await
+        self.viewer.get(&self.cluster, target).await
     }
 
     /// The namespace's triggers, policies, aliases and canaries.

@@ -1,6 +1,7 @@
 //! The tenant API, reached through the API server's proxy with a short-lived token.
 
 use std::{
+    cell::RefCell,
     convert::Infallible,
     time::{Duration, Instant},
 };
@@ -84,11 +85,6 @@ impl TenantApi {
         })
     }
 
-    /// Whether it is time to connect again, for a new token.
-    pub fn is_expiring(&self) -> bool {
-        self.connected.elapsed() > RENEW_TOKEN_AFTER
-    }
-
     /// Fails unless the answer is a function's own, or a success of the tenant API.
     pub async fn send(
         &self,
@@ -139,6 +135,32 @@ impl TenantApi {
             self.send(Request::builder().method("POST"), target, body.to_string().into()).await?,
         )
         .await
+    }
+}
+
+/// The tenant API, for a viewer that may read for longer than a token lasts.
+#[derive(Default)]
+pub struct Viewer(RefCell<Option<TenantApi>>);
+
+impl Viewer {
+    /// After a failure, the next use gets a new token.
+    pub async fn with<T>(
+        &self,
+        cluster: &Cluster,
+        read: impl AsyncFnOnce(&TenantApi) -> anyhow::Result<T>,
+    ) -> anyhow::Result<T> {
+        let known = self.0.borrow().clone().filter(|it| it.connected.elapsed() < RENEW_TOKEN_AFTER);
+        let api = match known {
+            Some(api) => api,
+            None => TenantApi::to_view(cluster).await?,
+        };
+        let result = read(&api).await;
+        self.0.replace(result.is_ok().then_some(api));
+        result
+    }
+
+    pub async fn get(&self, cluster: &Cluster, target: &str) -> anyhow::Result<Value> {
+        self.with(cluster, async |api| api.get(target).await).await
     }
 }
 

@@ -2,7 +2,10 @@
 
 use serde_json::{Value, json};
 
-use super::{client::TenantApi, invocation};
+use super::{
+    client::{TenantApi, Viewer},
+    invocation,
+};
 use crate::{
     Outcome,
     cluster::Cluster,
@@ -35,8 +38,7 @@ pub async fn run(cluster: &Cluster, command: Command, format: Format) -> anyhow:
     match command {
         Command::List => list(&TenantApi::to_view(cluster).await?, format).await?,
         Command::Show { id } => {
-            let api = TenantApi::to_view(cluster).await?;
-            let call = invocation::fetch(&api, &id).await?;
+            let call = invocation::fetch(cluster, &Viewer::default(), &id).await?;
             invocation::print(&call, format)?;
             if call["state"] != "dead" {
                 eprintln!("This call is not a dead letter.");

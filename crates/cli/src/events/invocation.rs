@@ -6,7 +6,7 @@ use anyhow::Context;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 
-use super::client::{TenantApi, segment};
+use super::client::{Viewer, segment};
 use crate::{
     Outcome,
     cluster::Cluster,
@@ -28,9 +28,9 @@ fn parse_wait(text: &str) -> anyhow::Result<Duration> {
     model::duration::parse(text).context("write a duration such as 30s or 5m")
 }
 
-pub async fn fetch(api: &TenantApi, id: &str) -> anyhow::Result<Value> {
+pub async fn fetch(cluster: &Cluster, viewer: &Viewer, id: &str) -> anyhow::Result<Value> {
     let hex = id.rsplit('/').next().unwrap_or_default();
-    api.get(&format!("/invocations/{}", segment(hex))).await
+    viewer.get(cluster, &format!("/invocations/{}", segment(hex))).await
 }
 
 pub async fn run(
@@ -38,15 +38,12 @@ pub async fn run(
     args: InvocationArgs,
     format: Format,
 ) -> anyhow::Result<Outcome> {
-    let (mut api, start) = (TenantApi::to_view(cluster).await?, Instant::now());
-    let mut call = fetch(&api, &args.id).await?;
+    let (viewer, start) = (Viewer::default(), Instant::now());
+    let mut call = fetch(cluster, &viewer, &args.id).await?;
     while matches!(text(&call["state"]), "queued" | "running") && Some(start.elapsed()) < args.wait
     {
         tokio::time::sleep(POLL_INTERVAL).await;
-        if api.is_expiring() {
-            api = TenantApi::to_view(cluster).await?;
-        }
-        call = fetch(&api, &args.id).await?;
+        call = fetch(cluster, &viewer, &args.id).await?;
     }
     print(&call, format)?;
     Ok(if args.wait.is_some() && call["state"] != "succeeded" {

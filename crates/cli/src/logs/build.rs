@@ -2,22 +2,26 @@
 
 use std::{io, pin::pin, time::Duration};
 
-use fission_api::{BuildStatus, PackageSpec};
+use anyhow::ensure;
+use fission_api::{BuildStatus, PackageSpec, conditions::READY};
 use futures::StreamExt;
 use k8s_openapi::api::core::v1::Pod;
 use kube::{Api, ResourceExt, api::LogParams};
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 use workload::keys;
 
 use super::pods;
 use crate::{
     cluster::{Cluster, list},
-    output::{printable_lines, text},
+    output::{printable, printable_lines, text},
     resources::{get, get_raw},
 };
 
 const CONTAINER: &str = "builder";
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
+/// A build that has started has a deadline of its own.
+const MAX_QUEUED_TIME: Duration = Duration::from_mins(30);
+const EXPLAIN_WAIT_AFTER: Duration = Duration::from_secs(3);
 
 pub struct BuildLog<'a> {
     cluster: &'a Cluster,
@@ -42,16 +46,7 @@ impl<'a> BuildLog<'a> {
 
     /// Prints the running build, or else the last one.
     pub async fn print_all(mut self) -> anyhow::Result<()> {
-        let (cluster, package) = (self.cluster, self.package);
-        let ended = async {
-            let is_under_way =
-                |status| matches!(status, Some(BuildStatus::Pending | BuildStatus::Running));
-            while is_under_way(get::<PackageSpec>(cluster, package).await?.status.build_status) {
-                sleep(POLL_INTERVAL).await;
-            }
-            anyhow::Ok(())
-        };
-        self.follow_during(ended).await??;
+        self.follow_during(until_ended(self.cluster, self.package)).await??;
         self.finish().await
     }
 
@@ -87,6 +82,27 @@ impl<'a> BuildLog<'a> {
         let lines = Vec::from_iter(text(&package.data["status"]["buildlog"]).lines());
         let unprinted = unprinted(&lines, self.printed.as_ref());
         Ok(unprinted.iter().try_for_each(|line| (self.print)(&printable_lines(line)))?)
+    }
+}
+
+async fn until_ended(cluster: &Cluster, name: &str) -> anyhow::Result<()> {
+    let (began, mut has_explained) = (Instant::now(), false);
+    loop {
+        let status = get::<PackageSpec>(cluster, name).await?.status;
+        match status.build_status {
+            Some(BuildStatus::Running) => {}
+            Some(BuildStatus::Pending) => {
+                let cause = status.condition(READY).map_or("no cause is known", |it| &it.message);
+                ensure!(began.elapsed() < MAX_QUEUED_TIME, "the build has not started: {cause}");
+                if began.elapsed() > EXPLAIN_WAIT_AFTER
+                    && !std::mem::replace(&mut has_explained, true)
+                {
+                    eprintln!("Waiting for the build to start: {}", printable(cause));
+                }
+            }
+            _ => return Ok(()),
+        }
+        sleep(POLL_INTERVAL).await;
     }
 }
 

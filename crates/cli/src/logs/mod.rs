@@ -1,6 +1,7 @@
 //! `logs`: the lines of a function's pods, and of those that have gone, in the order of time.
 
 mod build;
+mod kept;
 mod merge;
 mod pods;
 
@@ -16,7 +17,6 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
 use kube::{Api, ResourceExt, api::LogParams};
 use ns_lifecycle::describe_error;
-use serde_json::Value;
 use tokio::time::{Instant, timeout_at};
 use workload::keys;
 
@@ -24,11 +24,12 @@ use self::merge::Merger;
 use crate::{
     Outcome,
     cluster::{Cluster, list},
-    events::client::{TenantApi, segment},
-    output::{self, Format, items, text},
+    events::client::Viewer,
+    output::{self, Format, text},
     resources::{find_raw, get},
 };
 pub use build::{BuildLog, log_so_far};
+pub use kept::KeptEntry;
 pub use merge::Line;
 pub use pods::{functions_of, newest_of};
 
@@ -95,11 +96,11 @@ pub async fn run(cluster: &Cluster, args: LogsArgs, format: Format) -> anyhow::R
     Ok(Outcome::Success)
 }
 
-/// The last `tail` lines of each of these pods, and those in `kept`, the tenant API's answer.
+/// The last `tail` lines of each of these pods, and those in `kept`.
 pub async fn recent(
     cluster: &Cluster,
     pods: &[Pod],
-    kept: &Value,
+    kept: &[KeptEntry],
     tail: i64,
 ) -> anyhow::Result<Vec<Line>> {
     let args = LogsArgs { tail, ..LogsArgs::default() };
@@ -114,7 +115,7 @@ struct Reader<'a> {
     args: &'a LogsArgs,
     api: Api<Pod>,
     merger: Merger,
-    tenant_api: Option<TenantApi>,
+    viewer: Viewer,
     has_warned: bool,
 }
 
@@ -125,7 +126,14 @@ fn container_of(pod: &Pod) -> &str {
 impl<'a> Reader<'a> {
     fn new(cluster: &'a Cluster, args: &'a LogsArgs) -> Self {
         let api = Api::namespaced(cluster.client.clone(), cluster.namespace());
-        Self { cluster, args, api, merger: Merger::default(), tenant_api: None, has_warned: false }
+        Self {
+            cluster,
+            args,
+            api,
+            merger: Merger::default(),
+            viewer: Viewer::default(),
+            has_warned: false,
+        }
     }
 
     async fn pods(&self) -> anyhow::Result<Vec<Pod>> {
@@ -164,41 +172,27 @@ impl<'a> Reader<'a> {
 
     /// Returns how many logs are kept. The live ones are worth printing even if these cannot be read.
     async fn read_kept(&mut self, followed: &HashSet<String>) -> usize {
-        let read = async {
-            // A token lasts ten minutes, so a failed request gets a new one the next time.
-            let api = match self.tenant_api.take() {
-                Some(api) => api,
-                None => TenantApi::to_view(self.cluster).await?,
-            };
-            let answer = api.get(&format!("/logs/{}", segment(&self.args.function))).await?;
-            self.tenant_api = Some(api);
-            anyhow::Ok(answer)
-        };
-        let answer = read.await.unwrap_or_else(|error| {
+        let read = KeptEntry::all_of(self.cluster, &self.viewer, &self.args.function);
+        let kept = read.await.unwrap_or_else(|error| {
             if !std::mem::replace(&mut self.has_warned, true) {
                 eprintln!(
                     "warning: cannot read the logs of earlier pods: {}",
                     output::printable(&describe_error(&*error))
                 );
             }
-            Default::default()
+            Vec::new()
         });
-        self.has_warned |= self.tenant_api.is_some();
-        self.add_kept(&answer, followed);
-        items(&answer["pods"]).len()
+        self.add_kept(&kept, followed);
+        kept.len()
     }
 
-    fn add_kept(&mut self, answer: &Value, followed: &HashSet<String>) {
-        for kept in items(&answer["pods"]) {
-            let (pod, cause) = (text(&kept["pod"]), text(&kept["cause"]));
-            if let Some(time) = text(&kept["time"]).parse().ok().filter(|_| !cause.is_empty()) {
-                self.merger.add_note(Line {
-                    time,
-                    pod: pod.to_owned(),
-                    message: format!("[fissile] {cause}"),
-                });
+    fn add_kept(&mut self, kept: &[KeptEntry], followed: &HashSet<String>) {
+        for KeptEntry { pod, time, cause, log } in kept {
+            if let Some(time) = time.parse().ok().filter(|_| !cause.is_empty()) {
+                let message = format!("[fissile] {cause}");
+                self.merger.add_note(Line { time, pod: pod.clone(), message });
             } else if !followed.contains(pod) {
-                self.merger.add_log(pod, text(&kept["log"]));
+                self.merger.add_log(pod, log);
             }
         }
     }

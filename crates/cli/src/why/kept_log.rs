@@ -2,14 +2,13 @@
 
 use fission_api::conditions::{POD_REPLACED, READY, ROLLED_OUT, reasons};
 use serde::Serialize;
-use serde_json::Value;
 
 use super::Facts;
 use crate::{
     cluster::Cluster,
-    events::client::{TenantApi, segment},
-    logs::Line,
-    output::{self, items, printable, text},
+    events::client::Viewer,
+    logs::{KeptEntry, Line},
+    output::{self, printable},
 };
 
 const MAX_LINES: usize = 10;
@@ -31,20 +30,18 @@ impl KeptLog {
         if !cannot_load {
             status.condition(POD_REPLACED).filter(|it| it.status == "True")?;
         }
-        let api = TenantApi::to_view(cluster).await.ok()?;
-        let answer = api.get(&format!("/logs/{}", segment(&facts.name))).await.ok()?;
-        Self::of(items(&answer["pods"]), cannot_load)
+        let kept = KeptEntry::all_of(cluster, &Viewer::default(), &facts.name).await.ok()?;
+        Self::of(&kept, cannot_load)
     }
 
     /// `kept` is oldest first. Only a crash has a cause there, and a failed load is just the last log.
-    fn of(kept: &[Value], cannot_load: bool) -> Option<Self> {
-        let pod =
-            text(&kept.iter().rfind(|it| cannot_load || !text(&it["cause"]).is_empty())?["pod"]);
-        let log = kept.iter().rfind(|it| it["pod"] == pod && !text(&it["log"]).is_empty())?;
-        let last = text(&log["log"]).lines().rev().filter_map(|line| Line::parse(pod, line));
+    fn of(kept: &[KeptEntry], cannot_load: bool) -> Option<Self> {
+        let pod = &kept.iter().rfind(|it| cannot_load || !it.cause.is_empty())?.pod;
+        let log = &kept.iter().rfind(|it| it.pod == *pod && !it.log.is_empty())?.log;
+        let last = log.lines().rev().filter_map(|line| Line::parse(pod, line));
         let mut lines = Vec::from_iter(last.take(MAX_LINES).map(|line| line.message));
         lines.reverse();
-        Some(Self { pod: pod.to_owned(), lines })
+        Some(Self { pod: pod.clone(), lines })
     }
 
     pub fn print(&self) -> std::io::Result<()> {
@@ -55,18 +52,18 @@ impl KeptLog {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
 
     #[test]
     fn it_is_the_end_of_the_last_pod_that_was_lost_for_a_cause() {
         let log = String::from_iter((1..=12).map(|it| format!("2027-01-01T00:00:00Z {it}\n")));
-        let kept = [
-            json!({"pod": "crashed", "log": log}),
-            json!({"pod": "crashed", "cause": "exit code 1"}),
-            json!({"pod": "idle", "log": log}),
-        ];
+        let kept = [("crashed", "", &*log), ("crashed", "exit code 1", ""), ("idle", "", &*log)];
+        let kept = kept.map(|(pod, cause, log)| KeptEntry {
+            pod: pod.into(),
+            cause: cause.into(),
+            log: log.into(),
+            ..KeptEntry::default()
+        });
         let lines = Vec::from_iter((3..=12).map(|it| it.to_string()));
         assert_eq!(KeptLog::of(&kept, false), Some(KeptLog { pod: "crashed".into(), lines }));
         assert_eq!(KeptLog::of(&kept[2..], false), None);

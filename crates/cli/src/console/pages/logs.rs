@@ -1,7 +1,6 @@
 //! The last lines of a function's pods, and of those that have gone.
 
 use maud::{Markup, html};
-use serde_json::Value;
 
 use super::{
     Query,
@@ -16,13 +15,9 @@ const MAX_LINE_BYTES: usize = 4096;
 
 pub async fn content(tenant: &Tenant, name: &str, query: &Query) -> anyhow::Result<Markup> {
     let pods = logs::newest_of(&tenant.caches.pods.get(&tenant.cluster).await?, name, MAX_PODS);
-    let kept = tenant.get(&format!("/logs/{name}")).await;
-    let lines = logs::recent(
-        &tenant.cluster,
-        &pods,
-        kept.as_ref().unwrap_or(&Value::Null),
-        MAX_LINES.into(),
-    );
+    let kept = logs::KeptEntry::all_of(&tenant.cluster, &tenant.viewer, name).await;
+    let lines =
+        logs::recent(&tenant.cluster, &pods, kept.as_deref().unwrap_or_default(), MAX_LINES.into());
     let (mut lines, matches) = (lines.await?, query.matcher());
     let has_lines = !lines.is_empty();
     if !has_lines {

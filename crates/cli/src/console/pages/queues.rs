@@ -113,7 +113,7 @@ async fn dead_letters(tenant: &Tenant, query: &Query) -> anyhow::Result<Markup> 
 
 pub fn call<'a>(tenant: &'a Tenant, id: &'a str) -> Page<'a> {
     Frame::of(tenant.name(), "Asynchronous call", html! {}).with(async move {
-        let call = tenant.with_api(async |api| invocation::fetch(api, id).await).await?;
+        let call = invocation::fetch(&tenant.cluster, &tenant.viewer, id).await?;
         let may_edit = tenant.may_edit().await;
         Ok(html! {
             div.actions { @if call["state"] == "dead" { (buttons(tenant.name(), Some(text(&call["id"])), may_edit)) } }

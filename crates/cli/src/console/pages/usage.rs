@@ -70,7 +70,10 @@ async fn read_records(tenant: &Tenant, days: u8) -> anyhow::Result<(Report, u64)
         *stored.entry(row.start).or_default() += row.stored_bytes;
         report.add(row);
     };
-    tenant.with_api(async |api| usage::read_own(api, since, None, add).await).await?;
+    tenant
+        .viewer
+        .with(&tenant.cluster, async |api| usage::read_own(api, since, None, add).await)
+        .await?;
     Ok((report, stored.into_values().rev().take(2).find(|bytes| *bytes > 0).unwrap_or(0)))
 }
 
