@@ -144,6 +144,7 @@ pub async fn run(server: Server, settings: RouterSettings) -> anyhow::Result<()>
     let (events, deliveries) = (Arc::new(Events::new(eventing)), Deliveries::new(routes.clone()));
     let tokens = Tokens::new(server.client.clone(), server.placement.clone(), routes.clone());
     let enforcer = Arc::new(Enforcer::new(metrics));
+    let certificates = Certificates::load(settings.tls);
     let handler = Arc::new(Handler {
         mcp: Mcp::new(&settings.mcp, routes.clone(), enforcer.clone()),
         enforcer,
@@ -153,6 +154,7 @@ pub async fn run(server: Server, settings: RouterSettings) -> anyhow::Result<()>
             events: events.clone(),
             replicas: Replicas::new(&server.peers),
             tokens,
+            certificates: certificates.clone(),
         },
         events,
         unmatched: server.metrics.add(
@@ -172,7 +174,7 @@ pub async fn run(server: Server, settings: RouterSettings) -> anyhow::Result<()>
     ];
     ports.extend(settings.mcp.mcp.then_some((MCP_PORT, Port::Mcp, None)));
     let mut _reloading = None;
-    if let Some(certificates) = Certificates::load(settings.tls) {
+    if let Some(certificates) = certificates {
         certificates.export(metrics);
         ports.push((TLS_PORT, Port::Tls, Some(certificates.acceptor()?)));
         _reloading = Some(AbortOnDropHandle::new(tokio::spawn(certificates.follow())));

@@ -13,6 +13,7 @@ use std::{io::Write, path::Path};
 
 use anyhow::ensure;
 use fission_api::{EnvironmentSpec, FunctionSpec, HttpTriggerSpec, PackageSpec, TimeTriggerSpec};
+use kube::api::DynamicObject;
 use ns_lifecycle::describe_error;
 use serde_json::{Value, json};
 use tokio::time::Instant;
@@ -21,9 +22,9 @@ use self::{pack::Code, plan::Plan, wait::Verdict, writer::Writer};
 use crate::{
     Outcome,
     cluster::Cluster,
-    events::client::TenantApi,
+    events::client::{TenantApi, segment},
     logs::BuildLog,
-    output::{self, Output, printable_lines, text},
+    output::{self, Output, items, printable_lines, text},
     resources::get,
 };
 pub use args::DeployArgs;
@@ -166,9 +167,12 @@ async fn carry_out(
     if let Some(name) = plan.route.as_ref().filter(|_| args.edits_route() || args.dry_run) {
         writer.write::<HttpTriggerSpec>(name, |it| edits::route(args, it)).await?;
     }
-    let timer = plan.timer.as_ref().zip(args.schedule.as_ref());
-    if let Some((name, schedule)) = timer {
-        writer.write::<TimeTriggerSpec>(name, |it| edits::timer(&args.name, schedule, it)).await?;
+    let timer = plan.timer.as_ref().filter(|_| args.schedule.is_some() || args.dry_run);
+    if let Some(name) = timer {
+        let edit = |it: &mut DynamicObject| {
+            args.schedule.as_ref().map_or(Ok(()), |schedule| edits::timer(&args.name, schedule, it))
+        };
+        writer.write::<TimeTriggerSpec>(name, edit).await?;
     }
     if !waits {
         return Ok(Ok(()));
@@ -180,7 +184,7 @@ async fn carry_out(
         verdict =
             wait::trigger::<HttpTriggerSpec>(cluster, name, plan.protection.as_deref()).await?;
     }
-    if let (Ok(()), Some((name, _))) = (&verdict, timer) {
+    if let (Ok(()), Some(name)) = (&verdict, timer) {
         verdict = wait::trigger::<TimeTriggerSpec>(cluster, name, None).await?;
     }
     Ok(verdict)
@@ -189,14 +193,26 @@ async fn carry_out(
 async fn url_of(cluster: &Cluster, trigger: &str) -> anyhow::Result<String> {
     let spec = get::<HttpTriggerSpec>(cluster, trigger).await?.spec?;
     let path = if spec.prefix.is_empty() { &spec.relative_url } else { &spec.prefix };
+    let lookup = async {
+        let api = TenantApi::to_edit(cluster).await?;
+        let answer = api.get(&format!("/hosts?host={}", segment(&spec.host))).await?;
+        anyhow::Ok((answer, api.install_namespace))
+    };
+    let origin = |host: &str, answer: &Value| {
+        let scheme = if items(&answer["tls"]).contains(&host.into()) { "https" } else { "http" };
+        format!("{scheme}://{host}")
+    };
     let router = match std::env::var("FISSION_ROUTER_URL") {
-        _ if !spec.host.is_empty() => format!("http://{}", spec.host),
+        // The scheme is not worth failing a deploy that serves.
+        _ if !spec.host.is_empty() => {
+            origin(&spec.host, &lookup.await.map_or(Value::Null, |it| it.0))
+        }
         Ok(url) if !url.is_empty() => url.trim_end_matches('/').to_owned(),
         _ => {
-            let api = TenantApi::to_edit(cluster).await?;
-            match text(&api.get("/hosts").await?["hosts"][0]) {
-                "" => format!("http://router.{}.svc.cluster.local", api.install_namespace),
-                own => format!("http://{own}"),
+            let (answer, install) = lookup.await?;
+            match text(&answer["hosts"][0]) {
+                "" => format!("http://router.{install}.svc.cluster.local"),
+                own => origin(own, &answer),
             }
         }
     };

@@ -13,7 +13,7 @@ use rpc::v1::{CallStats, Replica};
 use serde::Deserialize;
 use serde_json::json;
 
-use crate::{events::Refusal, routes::Routes};
+use crate::{events::Refusal, routes::Routes, tls::Certificates};
 
 #[derive(Deserialize)]
 struct Call {
@@ -34,8 +34,24 @@ pub async fn explain(routes: &Routes, tenant: &str, uri: Uri) -> Result<Response
     Ok(Json(answer).into_response())
 }
 
-pub fn hosts(routes: &Routes, tenant: &str) -> Response {
-    Json(json!({"hosts": routes.hosts_of(tenant)})).into_response()
+#[derive(Deserialize)]
+struct OtherHost {
+    host: Option<String>,
+}
+
+/// Anybody can learn from a handshake whether a host has a certificate.
+pub fn hosts(
+    routes: &Routes,
+    certificates: Option<&Certificates>,
+    tenant: &str,
+    uri: &Uri,
+) -> Result<Response, Refusal> {
+    let Query(OtherHost { host }) =
+        Query::try_from_uri(uri).map_err(|it| Refusal::invalid(it.body_text()))?;
+    let own = routes.hosts_of(tenant);
+    let has_tls = |host: &&String| certificates.is_some_and(|it| it.cover(host));
+    let tls = BTreeSet::from_iter(own.iter().chain(&host).filter(has_tls));
+    Ok(Json(json!({"hosts": own, "tls": tls})).into_response())
 }
 
 pub fn stats(routers: Vec<CallStats>) -> Response {

@@ -19,6 +19,7 @@ use self::tokens::Right;
 use crate::{
     events::{Events, Parameters, Refusal},
     routes::Routes,
+    tls::Certificates,
 };
 pub use replicas::Replicas;
 pub use tokens::Tokens;
@@ -35,6 +36,7 @@ pub struct TenantApi {
     pub events: Arc<Events>,
     pub replicas: Replicas,
     pub tokens: Tokens,
+    pub certificates: Option<Arc<Certificates>>,
 }
 
 /// What a request that names a function is for.
@@ -180,7 +182,10 @@ impl TenantApi {
         match operation {
             Operation::Upload(token) => archives::upload(&token, request).await,
             Operation::Logs(function) => replicas.kept_logs(tenant, function).await.map(logs::kept),
-            Operation::Hosts => Ok(introspection::hosts(&self.routes, &tenant.name)),
+            Operation::Hosts => {
+                let certificates = self.certificates.as_deref();
+                introspection::hosts(&self.routes, certificates, &tenant.name, request.uri())
+            }
             Operation::Explain => {
                 introspection::explain(&self.routes, &tenant.name, request.into_parts().0.uri).await
             }

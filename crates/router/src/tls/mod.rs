@@ -83,6 +83,13 @@ impl Certificates {
         (!sources.is_empty()).then(|| Arc::new(Self(ArcSwap::from_pointee(sources))))
     }
 
+    /// Whether a valid certificate has this name.
+    pub fn cover(&self, host: &str) -> bool {
+        let (sources, now) = (self.0.load(), Timestamp::now());
+        let mut all = sources.iter().flat_map(|source| &source.certificate);
+        all.any(|it| it.is_valid(now) && it.covers(host).is_some())
+    }
+
     fn reload(&self) {
         self.0.store(Arc::new(
             self.0.load().iter().map(|source| source.reloaded(Timestamp::now())).collect(),

@@ -54,11 +54,9 @@ async fn an_exact_name_beats_a_wildcard_which_covers_one_label() {
     assert!(serves(&certificates, "shop.fn.test", &wildcard).await);
     assert!(serves(&certificates, "expired.fn.test", &wildcard).await);
     assert!(serves(&certificates, "127.0.0.1", &default).await);
-    let sources = certificates.0.load();
-    assert_eq!(
-        ["fn.test", "a.b.fn.test"].map(|it| sources[2].certificate.as_ref().unwrap().covers(it)),
-        [None; 2]
-    );
+    let hosts = ["a.fn.test", "fn.test", "a.b.fn.test", ""];
+    assert_eq!(hosts.map(|it| certificates.cover(it)), [true, false, false, false]);
+    assert!(!load(&folders[4..]).cover("expired.fn.test"));
 }
 
 #[tokio::test]

@@ -66,6 +66,7 @@ async fn a_deploy_returns_when_its_code_serves_and_changes_only_what_it_names() 
     let audit = Audit::start()?;
     ensure!(!deploys(&tenant, code, "--var A=1").await?.contains("configured"));
     let manifests = tenant.plugin_as("view", "deploy f --var A=2 --dry-run -o yaml").await?;
+    ensure!(manifests.contains("kind: HTTPTrigger") && manifests.contains("@daily"), "{manifests}");
     let writes = audit.entries()?.into_iter().filter(|it| {
         it.uri.contains(&tenant.name) && it.is_write() && it.uri.contains("fission.io")
     });

@@ -64,6 +64,17 @@ async fn certificates_are_chosen_by_name_and_renewed_with_no_restart() -> Result
         ensure_eq!((used, echo.header("x-forwarded-proto")), (version, "https"));
     }
 
+    tenant.grant("edit").await?;
+    for (scheme, host) in [("https", "shop.example.test"), ("http", "a.b.example.test")] {
+        let url = tenant
+            .plugin_as(
+                "edit",
+                &format!("deploy hosted --env test --code LICENSE --route /hosted --host {host}"),
+            )
+            .await?;
+        ensure_eq!(url, format!("{scheme}://{host}/hosted"));
+    }
+
     let limited = tenant.function("limited").deploy().await?;
     limited.protect(json!({"maxBodyBytes": 1})).await?;
     let upload = format!(
