@@ -1,6 +1,6 @@
 """Lists an endpoint's tools with the official client, calls some, and prints both as JSON.
 
-Usage: mcp_client.py URL HEADERS_AS_JSON [TOOL]...
+Usage: mcp_client.py URL [TOOL]... < HEADERS_AS_JSON
 """
 
 import asyncio
@@ -20,13 +20,13 @@ async def call(client: Client, tool: str) -> dict[str, object]:
     return {"isError": result.is_error, "text": result.content[0].text}
 
 
-async def main(url: str, headers: str, *tools: str) -> None:
+async def main(url: str, headers: dict[str, str], *tools: str) -> None:
     async with (
-        httpx2.AsyncClient(headers=json.loads(headers), timeout=60, trust_env=False) as http,
+        httpx2.AsyncClient(headers=headers, timeout=60, trust_env=False) as http,
         Client(streamable_http_client(url, http_client=http)) as client,
     ):
         listed = {tool.name: tool.input_schema for tool in (await client.list_tools()).tools}
         print(json.dumps({"tools": listed, "calls": [await call(client, tool) for tool in tools]}))
 
 
-asyncio.run(main(*sys.argv[1:]))
+asyncio.run(main(sys.argv[1], json.load(sys.stdin), *sys.argv[2:]))

@@ -77,6 +77,7 @@ pub fn of(link: &str, reason: &str, facts: &Facts) -> String {
              tenant a host of its own."
                 .to_owned()
         }
+        "PathReserved" => "give the trigger another path".to_owned(),
         "PolicyNotFound" => format!("create that RoutePolicy, or correct the trigger's annotation fissile.io/policy: kubectl get routepolicies -n {tenant}"),
         "PolicyInvalid" | "PolicyLimitReached" => format!("correct what the detail names, which opens the route again: kubectl get routepolicies -n {tenant}"),
         "IssuerNotAllowed" => format!("{operator} add the issuer to the Helm value router.allowedIssuers, or put its keys into spec.jwt.jwks"),

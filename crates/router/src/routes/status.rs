@@ -18,7 +18,10 @@ use route_table::{Conflict, Lookup};
 use runtime::Fault;
 
 use super::{Routes, Target, policy_status, resources::Trigger, tenant::Resolved};
-use crate::ingress::{IngressController, host_fault};
+use crate::{
+    ingress::{IngressController, host_fault},
+    mcp::PUBLIC_PREFIX,
+};
 
 /// A tenant whose status writes take longer than this is requeued behind the other tenants.
 const MAX_RECONCILE_TIME: Duration = Duration::from_secs(2);
@@ -30,6 +33,18 @@ struct TriggerStatus {
     ingress: Arc<IngressController>,
     client: Client,
     serves_tools: bool,
+}
+
+impl TriggerStatus {
+    fn admission(&self, trigger: &Trigger, target: &Resolved) -> Result<String, Fault> {
+        let path = trigger.spec.as_ref().map_err(Fault::clone)?.rule.path();
+        if self.serves_tools && path.starts_with(PUBLIC_PREFIX) {
+            let message =
+                format_args!("the router serves MCP tools on all paths under {PUBLIC_PREFIX}");
+            return Err(Fault::new("PathReserved", message));
+        }
+        self.routes.admission(trigger, target)
+    }
 }
 
 impl Routes {
@@ -132,7 +147,7 @@ impl NamespaceSubscriber for TriggerStatus {
         };
         let (routes, triggers) = (&self.routes, &applied.triggers);
         let check_all =
-            || triggers.iter().map(|(trigger, target)| routes.admission(trigger, target)).collect();
+            || triggers.iter().map(|(trigger, target)| self.admission(trigger, target)).collect();
         let admissions: Vec<_> = routes.with_table_lock(triggers.len(), check_all).await;
         let requests = triggers.iter().filter_map(|(trigger, target)| {
             let spec = trigger.spec.as_ref().ok()?;

@@ -2,19 +2,19 @@
 
 use anyhow::{Result, ensure};
 use e2e::api::{FUNCTION, SERVICE, text};
-use e2e::command::run;
+use e2e::command::{run, run_with_input};
 use e2e::{Call, Echo, Inbox, api_keys, ensure_eq, eventually, required, sha256};
 use serde_json::{Value, json};
 
 use super::install;
 
-async fn client(url: &str, headers: Value, tools: &str) -> Result<Value> {
+pub async fn client(url: &str, headers: &Value, tools: &str) -> Result<Value> {
     let python = required("FISSILE_TOOLS")? + "/venv/bin/python";
-    let line = format!("{python} crates/e2e/programs/mcp_client.py {url} {headers} {tools}");
-    Ok(serde_json::from_str(&run(&line).await?)?)
+    let line = format!("{python} crates/e2e/programs/mcp_client.py {url} {tools}");
+    Ok(serde_json::from_str(&run_with_input(&line, &headers.to_string()).await?)?)
 }
 
-fn tool(name: &str, schema: Value) -> Value {
+pub fn tool(name: &str, schema: Value) -> Value {
     json!({"tool": {"toolName": name, "description": "A test.", "inputSchema": schema}})
 }
 
@@ -34,13 +34,16 @@ async fn a_tenants_endpoint_has_its_own_tools_and_no_others() -> Result<()> {
     second.why_names("twin", ["tool", "ToolNameConflict", "spec.tool.toolName"]).await?;
 
     let path = format!("/_mcp/{}", second.name);
+    first.trigger("thief", "hidden", json!({"prefix": path})).await?;
+    first.why_names("hidden", ["trigger", "PathReserved", "another path"]).await?;
     Call::get(cluster.router, &path).post("{}").send().await?.expect_status(403)?;
     second.route_policy("mcp", json!({"apiKeys": api_keys(&["agent"])})).await?;
     cluster.routers_answer(|| Call::get(cluster.router, &path).post("{}"), 401).await?;
     let tools = format!("weather {}-hidden", first.name);
     for router in cluster.routers().await? {
-        let seen = client(&format!("http://{router}{path}"), json!({"x-api-key": "agent"}), &tools)
-            .await?;
+        let seen =
+            client(&format!("http://{router}{path}"), &json!({"x-api-key": "agent"}), &tools)
+                .await?;
         ensure_eq!(seen["tools"], json!({"weather": schema}));
         let echo: Echo = serde_json::from_str(text(&seen["calls"][0]["text"]))?;
         ensure_eq!((&echo.code, echo.header("x-fissile-principal")), (&newer.code, "agent"));
@@ -50,7 +53,7 @@ async fn a_tenants_endpoint_has_its_own_tools_and_no_others() -> Result<()> {
 
     let service = cluster.home.get(SERVICE, "mcp").await?;
     let shared = format!("http://{}:8890/mcp", text(&service["spec"]["clusterIP"]));
-    let seen = client(&shared, json!({}), &tools).await?;
+    let seen = client(&shared, &json!({}), &tools).await?;
     ensure!(text(&seen["calls"][0]["text"]).contains(&older.code), "{seen}");
     ensure_eq!(seen["calls"][1]["isError"], false);
 

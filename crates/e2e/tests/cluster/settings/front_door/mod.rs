@@ -1,6 +1,6 @@
 //! TLS, issuers, proxies and MCP. They share one set of Helm values, which spares three upgrades.
 
-mod mcp;
+pub mod mcp;
 mod tls;
 mod tokens;
 
