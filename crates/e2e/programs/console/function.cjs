@@ -1,4 +1,4 @@
-// The function `orders` has two versions, and `payments` lacks its Secret.
+// The function `orders` has two versions and an alias, and `payments` lacks its Secret.
 const { MARKUP, assert, kubectl, scenario } = require("./browser.cjs");
 
 scenario(async ({ page, shows, follow, screen }, tenant, ...routes) => {
@@ -75,6 +75,8 @@ scenario(async ({ page, shows, follow, screen }, tenant, ...routes) => {
   await page.locator("#version-orders-v1").getByRole("button").click();
   await shows("#result", "Function orders is rolled back to orders-v1");
   await page.locator("#version-orders-v2").getByRole("button").waitFor();
+  await page.locator("#alias-prod").getByRole("button").click();
+  await shows("#alias-prod", "orders-v1 (100 %)");
 
   const background = () => page.evaluate(() => getComputedStyle(document.body).backgroundColor);
   const light = await background();

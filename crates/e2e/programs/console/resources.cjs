@@ -1,4 +1,4 @@
-// The tenant has a trigger of each kind, three builds, a canary and two dead letters.
+// The tenant has a trigger of each kind, three builds, a canary and three dead letters.
 const { MARKUP, scenario } = require("./browser.cjs");
 
 scenario(async ({ page, shows, follow, screen }, _tenant, redriven, deleted) => {
@@ -32,7 +32,7 @@ scenario(async ({ page, shows, follow, screen }, _tenant, redriven, deleted) => 
   await shows("#log", "hanging");
 
   await follow("Queues");
-  await shows(".tiles .card", /^Dead letters2$/);
+  await shows(".tiles .card", /^Dead letters3$/);
   await screen("queues");
   await page.locator(`[id="call-${deleted}"] th a`).click();
   await shows("pre", MARKUP);
@@ -42,11 +42,13 @@ scenario(async ({ page, shows, follow, screen }, _tenant, redriven, deleted) => 
   await shows("#result", "Redriven: 1 dead letter");
   await page.locator("#content:focus").waitFor();
   await page.locator(`[id="call-${deleted}"]`).getByRole("button", { name: "Delete" }).click();
-  await shows("main", "Deleted: 1 dead letter", "There are no dead letters");
+  await shows("#result", "Deleted: 1 dead letter");
+  await page.getByRole("button", { name: "Redrive all" }).click();
+  await shows("main", "Redriven: 1 dead letter", "There are no dead letters");
 
   await follow("Usage");
   await shows("#limit-routes", /routes34/);
-  await shows("#usage-mailer", /^mailer3/);
+  await shows("#usage-mailer", /^mailer5/);
   await screen("usage");
   await page.setViewportSize({ width: 400, height: 800 });
   await follow("Functions");

@@ -1,11 +1,11 @@
 //! `kubectl fissile console`, in Chromium. The scenarios are in `programs/console/`.
 
 use anyhow::{Result, ensure};
-use e2e::api::{FUNCTION, TIMER, TOPIC_READER, WATCH_TRIGGER};
+use e2e::api::{ALIAS, FUNCTION, PACKAGE, TIMER, TOPIC_READER, WATCH_TRIGGER};
 use e2e::api_keys;
 use e2e::build::{HANG, producing};
 use e2e::command::{Running, exit_and_output, run};
-use e2e::{Cluster, Inbox, Namespace, ensure_eq, required};
+use e2e::{Cluster, Inbox, Namespace, ensure_eq, eventually, required};
 use serde_json::json;
 
 /// Markup that runs a script, wherever it is not escaped.
@@ -41,6 +41,12 @@ async fn an_editor_watches_calls_and_rolls_back_a_function() -> Result<()> {
     let function = || tenant.function("orders").spec(json!({"requestsPerPod": 10}));
     function().code("first").release().await?.published().await?;
     let orders = function().code("second").release().await?;
+    eventually("the second version", async || tenant.get(PACKAGE, "orders-v2-pkg").await).await?;
+    for version in ["orders-v1", "orders-v2"] {
+        let spec = json!({"functionName": "orders", "version": version});
+        tenant.apply(ALIAS, "prod", json!({"spec": spec})).await?;
+        tenant.reports(ALIAS, "prod", true, "Resolved").await?;
+    }
     let secrets = json!({"secrets": [{"name": "stripe", "namespace": tenant.name}]});
     tenant.function("payments").spec(secrets).apply().await?;
     tenant.reports(FUNCTION, "payments", false, "SecretNotFound").await?;
@@ -68,7 +74,7 @@ async fn an_editor_sees_triggers_builds_and_a_canary_and_redrives_a_dead_letter(
     inbox.answer(|_| Some(422));
     let api = tenant.tenant_api().await?;
     let mut ids = Vec::new();
-    for _ in 0..2 {
+    for _ in 0..3 {
         let id = mailer.call().post(MARKUP).enqueue().await?;
         api.reaches(&id, "dead").await?;
         ids.push(id);
@@ -92,7 +98,9 @@ async fn an_editor_sees_triggers_builds_and_a_canary_and_redrives_a_dead_letter(
     tenant.source_package("running", HANG).await?;
 
     browse_as(&tenant, "edit", "resources", &ids.join(" ")).await?;
-    api.reaches(&ids[0], "succeeded").await?;
+    for id in [&ids[0], &ids[2]] {
+        api.reaches(id, "succeeded").await?;
+    }
     api.dead_letters(0).await.map(drop)
 }
 
