@@ -30,8 +30,8 @@ use crate::{
     cors,
     enforcer::{Enforcer, Route, until_revoked},
     events::{self, Events},
-    mcp::{self, Mcp},
-    routes::Routes,
+    mcp::Mcp,
+    routes::{Routes, tools},
     tenant_api::{Answer, Purpose, TenantApi},
 };
 
@@ -104,7 +104,7 @@ async fn public(handler: &Handler, caller: &Caller, request: Request) -> Respons
     let is_logged_in = handler.is_logged_in(&head.headers);
     match head.uri.path() {
         path if let Some((mcp, tenant)) =
-            handler.mcp.as_ref().zip(path.strip_prefix(mcp::PUBLIC_PREFIX)) =>
+            handler.mcp.as_ref().zip(path.strip_prefix(tools::PUBLIC_PREFIX)) =>
         {
             let (tenant, request) = (tenant.to_owned(), Request::from_parts(head, body));
             Box::pin(mcp.serve_tenant(caller.clone(), &tenant, is_logged_in, request)).await

@@ -24,11 +24,9 @@ use crate::{
     body::Buffers,
     caller::Caller,
     enforcer::{Enforcer, Route},
-    routes::{ActivePolicy, Routes, TenantRoutes},
+    routes::{ActivePolicy, Routes, TenantRoutes, tools::PUBLIC_PREFIX},
 };
 
-/// On the public ports, a tenant's endpoint is this and its name.
-pub const PUBLIC_PREFIX: &str = "/_mcp/";
 /// The RoutePolicy of a tenant's endpoint.
 const POLICY: &str = "mcp";
 /// Each call holds its arguments and its result in memory.

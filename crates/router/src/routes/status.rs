@@ -17,11 +17,10 @@ use ns_lifecycle::{NamespaceManager, NamespaceSubscriber, Scope, Subscription};
 use route_table::{Conflict, Lookup};
 use runtime::Fault;
 
-use super::{Routes, Target, policy_status, resources::Trigger, tenant::Resolved};
-use crate::{
-    ingress::{IngressController, host_fault},
-    mcp::PUBLIC_PREFIX,
+use super::{
+    Routes, Target, policy_status, resources::Trigger, tenant::Resolved, tools::PUBLIC_PREFIX,
 };
+use crate::ingress::{IngressController, host_fault};
 
 /// A tenant whose status writes take longer than this is requeued behind the other tenants.
 const MAX_RECONCILE_TIME: Duration = Duration::from_secs(2);

@@ -8,6 +8,9 @@ use runtime::{Fault, Stored};
 
 use super::seniority;
 
+/// On the public ports, a tenant's endpoint is this and its name.
+pub const PUBLIC_PREFIX: &str = "/_mcp/";
+
 #[derive(PartialEq)]
 pub struct ToolSpec {
     pub name: Arc<str>,
