@@ -35,7 +35,8 @@ spec:
     - expression: variables.keys.all(key, string(key.?sha256.orValue('')).trim().matches('^[0-9A-Fa-f]{64}$'))
       message: "spec.apiKeys: each sha256 must be 64 hexadecimal digits: the key's hash, never the key"
     - expression: {{ include "fissile.cel" `items(variables.spec.?allowedAddresses).all(range,
-        string(range).trim().matches('^([0-9]{1,3}([.][0-9]{1,3}){3}|[0-9A-Fa-f]*:[0-9A-Fa-f:.]+)(/[0-9]{1,3})?$'))` }}
+        string(range).trim().matches('^((25[0-5]|(2[0-4]|1?[0-9])?[0-9])[.]){3}(25[0-5]|(2[0-4]|1?[0-9])?[0-9])(/(3[0-2]|[0-2]?[0-9]))?$') ||
+        string(range).trim().matches('^[0-9A-Fa-f]*:[0-9A-Fa-f:.]+(/(12[0-8]|(1[01]|[0-9])?[0-9]))?$'))` }}
       message: "spec.allowedAddresses: each entry must be an address or a CIDR range"
     - expression: {{ include "fissile.cel" "!isSet(variables.spec.?jwt) || isSet(variables.jwt.?issuer) && variables.jwt.issuer != ''" }}
       message: "spec.jwt.issuer: is required"

@@ -73,7 +73,7 @@ impl Denial {
             }
             Self::IssuerUnavailable => "the keys of the token's issuer cannot be fetched",
             Self::Overloaded => "too many tokens are being verified at once",
-            Self::BodyTooLarge(bytes) => return format!("the body may have {bytes} bytes"),
+            Self::BodyTooLarge(bytes) => return format!("the body may have at most {bytes} bytes"),
             Self::RateLimited(_) => "this route's rate limit is used up",
         };
         text.to_owned()

@@ -111,7 +111,7 @@ impl Plan {
 /// Fails for a policy that would close the route.
 async fn demands_credential(cluster: &Cluster, name: &str) -> anyhow::Result<bool> {
     let policy = find_raw::<RoutePolicySpec>(cluster, name).await?.with_context(|| {
-        format!("there is no RoutePolicy {name}; `kubectl fissile key create NAME --policy {name}` makes one")
+        format!("there is no RoutePolicy {name}; `kubectl get routepolicies` lists them, and `kubectl fissile key create NAME --policy {name}` makes one")
     })?;
     let policy = parse::<RoutePolicySpec>(&policy)?;
     let closes = |it: &&Condition| it.status == "False" && it.reason != reasons::ISSUER_UNAVAILABLE;

@@ -59,7 +59,7 @@ pub async fn run(cluster: &Cluster, args: WhyArgs, format: Format) -> anyhow::Re
             true => {
                 ", but the function has lost a pod. If its calls fail, that row may be the cause."
             }
-            false => ". A 429 names its cause in the body.",
+            false => ". A refused call has its cause in the body.",
         };
         kept_log.iter().try_for_each(KeptLog::print)?;
         output::print(&match broken {

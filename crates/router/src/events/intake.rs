@@ -148,7 +148,7 @@ impl Events {
         self.buffers.read(&tenant.name, body, MAX_BODY_BYTES).await.map_err(|failure| {
             let message = match failure {
                 Failure::BodyTooLarge => {
-                    "the body of an asynchronous call or an event may have 1 MiB"
+                    "the body of an asynchronous call or an event may have at most 1 MiB"
                 }
                 Failure::Overloaded => "too many of this tenant's calls are being stored at once",
                 _ => "the body did not arrive whole and in time",

@@ -21,6 +21,9 @@ async fn a_mistake_that_could_open_a_route_is_named() -> Result<()> {
         (json!({"jwt": {"issuer": "a"}}), "spec.jwt.audiences"),
         (json!({"jwt": {"issuer": "a", "claims": {}}}), "spec.jwt.claims: is unknown"),
         (json!({"allowedAddresses": ["office"]}), "a CIDR range"),
+        (json!({"allowedAddresses": ["10.0.0.0/33"]}), "a CIDR range"),
+        (json!({"allowedAddresses": ["10.0.0.256"]}), "a CIDR range"),
+        (json!({"allowedAddresses": ["::1/129"]}), "a CIDR range"),
         (json!({"rateLimit": {"requestsPerSecond": 0}}), "from 0.001"),
         (json!({"rateLimit": {"requestsPerSecond": 1, "burst": 0}}), "spec.rateLimit.burst"),
         (json!({"rateLimit": {"requestsPerSecond": 0.5, "by": "principal"}}), "needs spec.apiKeys"),
@@ -31,7 +34,10 @@ async fn a_mistake_that_could_open_a_route_is_named() -> Result<()> {
     }
     let keys = Vec::from_iter((0..5000).map(|number| format!("key-{number}")));
     let keys = e2e::api_keys(&Vec::from_iter(keys.iter().map(String::as_str)));
-    tenant.route_policy("largest", json!({"apiKeys": keys, "maxBodyBytes": 4096})).await?;
+    let ranges =
+        ["0.0.0.0/0", "255.249.199.10/32", " 2001:DB8:1234:5678::/64", "::1/128"].repeat(250);
+    let spec = json!({"apiKeys": keys, "allowedAddresses": ranges, "maxBodyBytes": 4096});
+    tenant.route_policy("largest", spec).await?;
     tenant.reports(ROUTE_POLICY, "largest", true, "Available").await?;
 
     let patch = json!({"metadata": {"annotations": {"fissile.io/protocol": "grpc"}}});
@@ -41,7 +47,7 @@ async fn a_mistake_that_could_open_a_route_is_named() -> Result<()> {
         ("annotate httptrigger f fission.io/policy=staff", "fission.io/policy protects nothing"),
         ("annotate httptrigger f fissile.io/polcy=staff", "fissile.io/polcy protects nothing"),
         (
-            r#"patch routepolicy largest --type merge -p {"spec":{"apiKeys":null}}"#,
+            r#"patch routepolicy largest --type merge -p {"spec":{"apiKeys":null,"allowedAddresses":null}}"#,
             "routes are open",
         ),
         (

@@ -84,9 +84,9 @@ async fn a_route_is_closed_while_its_policy_is_missing_or_invalid() -> Result<()
     function.call().send().await?.expect_failure(403, "router", "route_closed")?;
     tenant.why_names("f", ["trigger", "PolicyNotFound", "create that RoutePolicy"]).await?;
 
-    tenant.route_policy("staff", json!({"allowedAddresses": ["10.0.0.0/99"]})).await?;
+    tenant.route_policy("staff", json!({"allowedAddresses": ["1::2::3"]})).await?;
     let cause = tenant.has_condition(ROUTE_POLICY, "staff", "Ready", "InvalidSpec").await?;
-    ensure!(cause.contains("10.0.0.0/99"), "{cause}");
+    ensure!(cause.contains("1::2::3"), "{cause}");
     tenant.reports(TRIGGER, "f", false, "PolicyInvalid").await?;
     function.call().send().await?.expect_failure(403, "router", "route_closed")?;
 
