@@ -32,9 +32,16 @@ impl World {
 
     /// Gives the function a new revision.
     pub fn update_function(&mut self, key: &FunctionKey, edit: impl FnOnce(&mut Function)) {
-        if let Some(mut function) = self.api.functions.get(key).cloned() {
+        self.edit_function(key, |function| {
             function.earlier.insert(function.revision_id(), function.behaviour);
             function.revision += 1;
+            edit(function);
+        });
+    }
+
+    /// Changes the function, and keeps its revision.
+    pub fn edit_function(&mut self, key: &FunctionKey, edit: impl FnOnce(&mut Function)) {
+        if let Some(mut function) = self.api.functions.get(key).cloned() {
             edit(&mut function);
             self.set_function(key, Some(function));
         }

@@ -106,8 +106,9 @@ impl DeploymentPods {
             let mut pods = self.pods.iter().filter(|pod| snapshot.has_revision(pod, fallback, cx));
             let is_stuck = pods.any(|pod| pod.permanent_problem(cx.now.wall).is_some());
             let is_refused = self.deployment.as_ref().is_some_and(|it| it.problem.is_some());
-            // Calls wait for a pod of the fallback.
-            self.is_failing = snapshot.fallback_fails || is_stuck || is_refused;
+            // Calls wait for a pod of the fallback. A refused call starts none, so refusals must end.
+            let backs_off = snapshot.fallback_fails && self.load_has_failed();
+            self.is_failing = backs_off || is_stuck || is_refused;
         }
 
         // A shared pod drops a function that is gone, has a newer revision, or runs elsewhere now.
@@ -147,6 +148,10 @@ impl DeploymentPods {
         });
     }
 
+    fn load_has_failed(&self) -> bool {
+        self.expectations.values().any(|it| matches!(it, Expectation::Failed { .. }))
+    }
+
     fn record_problems(
         &mut self,
         current: &[Arc<FunctionPod>],
@@ -159,10 +164,8 @@ impl DeploymentPods {
             tolerances.filter(|left| !left.is_zero()).min().map(|left| cx.now.instant + left);
         let permanent = (current.iter().find_map(|pod| pod.permanent_problem(cx.now.wall)))
             .or_else(|| self.deployment.as_ref()?.problem.clone());
-        let load_has_failed =
-            self.expectations.values().any(|it| matches!(it, Expectation::Failed { .. }));
-        self.is_failing =
-            permanent.is_some() || (self.failures > MAX_TRANSIENT_FAILURES && load_has_failed);
+        self.is_failing = permanent.is_some()
+            || (self.failures > MAX_TRANSIENT_FAILURES && self.load_has_failed());
         let transient = current.iter().find_map(|pod| pod.problem.clone());
         if serves_current || permanent.is_some() {
             snapshot.record_code(serves_current, cx);

@@ -52,6 +52,26 @@ fn the_last_code_that_loaded_starts_from_nothing_until_newer_code_has_loaded() {
 }
 
 #[test]
+fn the_old_code_serves_again_after_its_own_loads_have_failed_for_a_time() {
+    for function in every_kind() {
+        scenario(1, function, |world, key| {
+            let set_old_code = |world: &mut World, behaviour| {
+                world.edit_function(key, |it| it.earlier = [("r0".into(), behaviour)].into());
+            };
+            world.update_function(key, |function| function.behaviour = Behaviour::FailsToLoad);
+            world.run_for(seconds(300));
+            set_old_code(world, Behaviour::FailsToLoad);
+            lose_every_pod(world, key);
+            assert_eq!(call(world, 0, key).0, Err(Failure::SpecializationFailed));
+            world.run_for(seconds(30));
+            set_old_code(world, Behaviour::Works);
+            world.run_for(seconds(300));
+            assert_eq!(call(world, 0, key).0, Ok("r0".into()));
+        });
+    }
+}
+
+#[test]
 fn a_call_that_is_the_first_to_try_broken_code_gets_the_old_code() {
     for function in [Function::pooled(1, 1), Function::newdeploy(0)] {
         scenario(1, function, |world, key| {
