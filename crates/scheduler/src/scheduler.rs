@@ -168,8 +168,11 @@ impl Scheduler {
                 tasks: BTreeSet::new(),
                 timer: None,
             });
-        let (tenant, routers_are_synced) =
-            (caches.tenant(&key.namespace), self.membership.is_synced());
+        let tenant = match caches.tenant(&key.namespace) {
+            TenantState::Unknown if controller.must_drain() => TenantState::Leaving,
+            state => state,
+        };
+        let routers_are_synced = self.membership.is_synced();
         let shared = &mut self.shared;
         let cx = &mut Context { key, now, caches, tenant, routers_are_synced, tasks, shared };
 

@@ -417,6 +417,15 @@ impl FunctionController {
             && !self.snapshot.may_verify
     }
 
+    /// Whether it has pods to drain after its tenant has left. A tenant's removal waits only for the
+    /// pods that the cache shows as claimed, and a newer pod may have calls too.
+    pub fn must_drain(&self) -> bool {
+        match self.state {
+            FunctionState::Deleted => !self.pool.is_empty(),
+            _ => !self.has_pods && self.pool.has_reservations(),
+        }
+    }
+
     pub fn is_out_of_quota(&self) -> bool {
         self.snapshot.out_of_quota
     }

@@ -223,6 +223,10 @@ impl PoolPods {
         self.allocator.starting() + claiming.count()
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.pods.is_empty()
+    }
+
     pub fn has_reservations(&self) -> bool {
         self.pods.values().any(|own| !matches!(own.labels, Labels::Claimed))
     }

@@ -95,3 +95,20 @@ fn an_idle_pod_stays_in_service_until_the_api_server_is_back() {
         assert_eq!((world.pods_of(key).len(), world.warm_pods(TENANT).len()), (0, 3));
     });
 }
+
+#[test]
+fn a_tenant_that_leaves_before_the_executor_sees_a_claim_keeps_that_pods_call() {
+    scenario(3, Function::pooled(1, 1), |world, key| {
+        world.max_watch_lag = seconds(3);
+        world.call(0, key, seconds(10));
+        world.run_for(millis(200));
+        for router in [1, 2] {
+            world.break_router_watch(router, seconds(5));
+            world.call(router, key, QUICK);
+        }
+        world.run_for(millis(20));
+        world.set_tenant(TENANT, None);
+        world.run_for(seconds(20));
+        assert_eq!((answered(world), world.pods_of(key).len()), (1, 0));
+    });
+}
