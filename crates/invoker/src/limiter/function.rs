@@ -213,6 +213,10 @@ impl<W> FunctionLimiter<W> {
     /// Sets the limits, and undoes [`close`](Self::close). If it returns true, set the endpoints
     /// again.
     pub fn configure(&mut self, limits: FunctionLimits) -> bool {
+        if self.closed {
+            // It has echoed assignments without taking their slots, so the executor must resend.
+            self.slots.fall_back(Vec::new());
+        }
         std::mem::take(&mut self.closed) | (std::mem::replace(&mut self.limits, limits) != limits)
     }
 
@@ -271,7 +275,9 @@ impl<W> FunctionLimiter<W> {
     }
 
     pub fn tick(&mut self) {
-        self.is_ticking = std::mem::take(&mut self.used_since_tick) || !self.waiting.is_empty();
+        // Waiting calls count as use until the next tick, which then reports those that gave up.
+        let has_waiting = !self.waiting.is_empty();
+        self.is_ticking = std::mem::replace(&mut self.used_since_tick, has_waiting) || has_waiting;
         self.wakeups.tick |= self.is_ticking;
         self.wakeups.report |= self.is_ticking;
     }

@@ -28,6 +28,8 @@ struct PoolPod {
     labels: Labels,
     /// Whether it has been given the label of a provisioned pod.
     is_provisioned: bool,
+    /// Whether the cache has last shown that label.
+    looks_provisioned: bool,
 }
 
 /// Whose pod the labels in the cache say that it is. A reservation keeps other starts away from a
@@ -86,6 +88,10 @@ impl PoolPods {
             cx.cancel(own.write);
             return self.pods.remove(id).into_iter().for_each(|own| own.labels.release(cx));
         };
+        // An earlier leader's write may show only now.
+        if std::mem::replace(&mut own.looks_provisioned, pod.provisioned) != pod.provisioned {
+            own.is_provisioned = pod.provisioned;
+        }
         if !pod.healthy || pod.restarts != own.pod.restarts {
             self.allocator.drain(id, cx.now.instant);
         }
@@ -238,7 +244,8 @@ impl PoolPods {
 
 impl PoolPod {
     fn new(pod: Arc<FunctionPod>, labels: Labels) -> Self {
-        Self { is_provisioned: pod.provisioned, pod, write: None, labels }
+        let (is_provisioned, looks_provisioned) = (pod.provisioned, pod.provisioned);
+        Self { is_provisioned, looks_provisioned, pod, write: None, labels }
     }
 
     fn write(&mut self, task: Task, cx: &mut Context) {

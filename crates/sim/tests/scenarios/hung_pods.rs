@@ -75,3 +75,19 @@ fn a_hung_pod_of_a_deployment_is_replaced() {
         assert!(call(world, 0, key).0.is_ok());
     });
 }
+
+#[test]
+fn a_slot_that_was_overdue_when_its_router_was_cut_off_still_protects_its_next_call() {
+    scenario(1, long_lived(1, 1), |world, key| {
+        warm_up(world, key);
+        world.call(0, key, seconds(3));
+        world.run_for(millis(2500));
+        world.cut_stream(0, seconds(4));
+        world.run_for(seconds(1));
+        world.call(0, key, seconds(1));
+        world.run_for(millis(100));
+        world.delete_function(key);
+        world.run_for(seconds(5));
+        assert_eq!((answered(world), failures(world)), (1, vec![Failure::FunctionTimeout]));
+    });
+}

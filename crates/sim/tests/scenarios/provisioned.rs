@@ -65,3 +65,17 @@ fn a_window_replaces_the_target_while_it_is_open() {
         });
     }
 }
+
+#[test]
+fn a_leader_with_an_outdated_cache_puts_back_a_label_that_the_last_one_removed() {
+    let function = with(long_lived(1, 1), |spec| spec.provisioned_pods = 1);
+    let function = Function { window: Some((seconds(10)..seconds(12), 0)), ..function };
+    scenario(1, function, |world, key| {
+        world.break_executor_watch(seconds(20));
+        world.run_for(seconds(8));
+        assert_eq!(labelled(world, key).len(), 0);
+        world.change_leader(seconds(2));
+        world.run_for(seconds(30));
+        assert_eq!(labelled(world, key).len(), 1);
+    });
+}

@@ -122,3 +122,16 @@ fn a_throttled_start_says_so_while_it_waits_and_a_lifted_limit_is_forgotten() {
         });
     }
 }
+
+#[test]
+fn a_pod_whose_only_call_hangs_gives_way_to_a_function_that_has_none() {
+    scenario(1, long_lived(1, 1), |world, hung| {
+        let other = world.create_function(TENANT, "g", long_lived(1, 1));
+        set_limit(world, 1);
+        world.call(0, hung, seconds(9999));
+        for (wait, has_room) in [(10, false), (0, false), (20, false), (0, true)] {
+            world.run_for(seconds(wait + 1));
+            assert_eq!(call(world, 0, &other).0.is_ok(), has_room);
+        }
+    });
+}

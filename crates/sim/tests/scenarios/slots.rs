@@ -135,3 +135,31 @@ fn a_tenants_cold_starts_do_not_hold_up_another_tenants() {
         assert_eq!(answered(world), 61);
     });
 }
+
+#[test]
+fn a_router_gets_its_slots_again_after_an_absence_of_the_tenant_that_the_executor_has_missed() {
+    scenario(1, long_lived(1, 1), |world, key| {
+        warm_up(world, key);
+        world.break_executor_watch(seconds(5));
+        world.set_tenant(TENANT, None);
+        world.run_for(seconds(1));
+        world.set_tenant(TENANT, Some(tenant(None)));
+        world.run_for(seconds(10));
+        assert!(call(world, 0, key).0.is_ok());
+    });
+}
+
+#[test]
+fn a_call_that_has_given_up_waiting_no_longer_counts_as_waiting() {
+    let function = with(long_lived(1, 1), |spec| spec.call_timeout = Some(seconds(3)));
+    scenario(1, function, |world, key| {
+        warm_up(world, key);
+        world.call(0, key, seconds(15));
+        world.run_for(seconds(5));
+        assert_eq!(call(world, 0, key).0, Err(Failure::CapacityExceeded));
+        // A pod that kept calls waiting would be replaced after 20 s.
+        world.hang_pod(&world.pods_of(key)[0].uid);
+        world.run_for(seconds(60));
+        assert_eq!((lost_pods(world), world.stats.loads), (vec![], 0));
+    });
+}

@@ -112,3 +112,16 @@ fn a_tenant_that_leaves_before_the_executor_sees_a_claim_keeps_that_pods_call() 
         assert_eq!((answered(world), world.pods_of(key).len()), (1, 0));
     });
 }
+
+#[test]
+fn a_once_only_pod_whose_call_is_late_counts_until_it_can_be_deleted() {
+    let function = with(long_lived(1, 1), |spec| spec.once_only = true);
+    scenario(1, function, |world, key| {
+        world.break_executor_watch(seconds(10));
+        world.call(0, key, seconds(60));
+        world.run_for(seconds(1));
+        world.call(0, key, QUICK);
+        world.run_for(seconds(5));
+        assert_eq!(world.stats.loads, 1);
+    });
+}

@@ -36,6 +36,12 @@ impl StallRecord {
             unresponsive_since: since(stall.unresponsive_for),
         }
     }
+
+    /// The overdue calls, once the pod has had its time to recover.
+    pub fn hung_calls(&self, now: Instant) -> u32 {
+        let has_hung = self.overdue_since.is_some_and(|at| at + HANG_GRACE_PERIOD <= now);
+        if has_hung { self.overdue_calls } else { 0 }
+    }
 }
 
 impl SlotAllocator {

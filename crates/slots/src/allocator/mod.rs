@@ -165,6 +165,9 @@ impl SlotAllocator {
             if usage.unusable {
                 self.drain(&usage.pod, now);
                 let stall = report.stalls.iter().find(|stall| stall.pod == usage.pod);
+                // A single-use pod is unusable from its first call on, and is probed when that is late.
+                let is_single_use = matches!(&self.mode, Mode::Serve(policy) if policy.single_use);
+                let stall = stall.filter(|stall| !is_single_use || stall.overdue_calls == 0);
                 if stall.is_some_and(|stall| stall.unresponsive_for.is_some()) {
                     self.pods.entry(usage.pod.clone()).and_modify(|pod| pod.unreachable = true);
                 }

@@ -111,8 +111,10 @@ impl RouterSlots {
         self.connected && !self.is_silent
     }
 
+    /// The overdue calls. An outdated report proves none, because their slots may have new calls.
     pub fn overdue_on(&self, pod: &str) -> u32 {
-        self.stalls.get(pod).map_or(0, |stalled| stalled.overdue_calls)
+        let is_current = self.connected && self.answered;
+        self.stalls.get(pod).filter(|_| is_current).map_or(0, |stalled| stalled.overdue_calls)
     }
 
     pub fn is_empty(&self) -> bool {

@@ -47,11 +47,13 @@ impl SlotAllocator {
         policy.min_pods.saturating_sub(current + self.starts.len())
     }
 
-    /// When each serving pod was last in use.
+    /// When each serving pod was last in use. A call that hangs long past its time limit is no use.
     pub fn last_uses(&self, now: Instant) -> impl Iterator<Item = (&PodId, Instant)> {
         self.serving().map(move |(id, pod)| {
-            let is_busy =
-                self.by_router.values().any(|router_slots| router_slots.slots(id).busy > 0);
+            let is_busy = self.by_router.values().any(|router_slots| {
+                let stall = router_slots.stalls.get(id);
+                router_slots.slots(id).busy > stall.map_or(0, |stall| stall.hung_calls(now))
+            });
             (id, if is_busy { now } else { pod.last_use })
         })
     }
