@@ -144,6 +144,18 @@ pub fn status_of(error: &anyhow::Error) -> Option<u16> {
     }
 }
 
+/// Adds the role to a refusal of a command that changes a tenant's resources.
+pub fn name_edit_role(error: anyhow::Error) -> anyhow::Error {
+    const ROLE: &str = "fissile-tenant-edit";
+    let text = format!("{error:#}");
+    // A quota or a namespace that is being deleted gives 403 too, but names no user.
+    if status_of(&error) == Some(403) && text.contains("forbidden: User") && !text.contains(ROLE) {
+        return error
+            .context(format!("check the namespace, and that you have the role {ROLE} in it"));
+    }
+    error
+}
+
 /// Awaits one API request, with a timeout.
 pub async fn with_timeout<T>(request: impl Future<Output = kube::Result<T>>) -> anyhow::Result<T> {
     Ok(timeout(REQUEST_TIMEOUT, request).await.context("the API server did not answer")??)

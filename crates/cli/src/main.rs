@@ -118,15 +118,21 @@ async fn run(Arguments { command, access, output }: Arguments) -> anyhow::Result
     };
     match command {
         Command::Usage(args) => usage::run(&cluster.await?, args, any_format).await,
-        Command::Deploy(args) => deploy::run(&cluster.await?, *args, any_format).await,
+        Command::Deploy(args) => {
+            deploy::run(&cluster.await?, *args, any_format).await.map_err(cluster::name_edit_role)
+        }
         Command::Logs(args) => logs::run(&cluster.await?, args, output).await,
         Command::Console(args) => console::run(cluster.await?, args).await,
-        Command::Key(args) => keys::run(&cluster.await?, args, output).await,
+        Command::Key(args) => {
+            keys::run(&cluster.await?, args, output).await.map_err(cluster::name_edit_role)
+        }
         Command::Tenants { watch } => tenants::run(&cluster.await?, watch, output).await,
         Command::Limits => limits::run(&cluster.await?, output).await,
         Command::Why(args) => why::run(&cluster.await?, args, output).await,
         Command::Versions(args) => releases::versions(&cluster.await?, args, output).await,
-        Command::Rollback(args) => releases::rollback::run(&cluster.await?, args, output).await,
+        Command::Rollback(args) => releases::rollback::run(&cluster.await?, args, output)
+            .await
+            .map_err(cluster::name_edit_role),
         Command::Invoke(args) => events::invoke(&cluster.await?, args, output).await,
         Command::Invocation(args) => events::invocation::run(&cluster.await?, args, output).await,
         Command::Publish(args) => events::publish(&cluster.await?, args, output).await,

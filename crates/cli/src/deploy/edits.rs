@@ -65,6 +65,10 @@ pub fn function(args: &DeployArgs, environment: &str, package: &str, object: &mu
         object.annotations_mut().entry(keys::VERIFY.to_owned()).or_insert("always".to_owned());
     }
     let spec = &mut object.data["spec"];
+    if spec["environment"].is_null() {
+        // Fission's own CRD requires the field of a new Function.
+        spec["InvokeStrategy"] = json!({"ExecutionStrategy": {"ExecutorType": "poolmgr"}});
+    }
     refer_to(&mut spec["environment"], environment);
     refer_to(&mut spec["package"]["packageref"], package);
     if let Some(entry_point) = &args.entrypoint {
@@ -189,6 +193,18 @@ mod tests {
         spec["env"][2] =
             json!({"name": "D", "valueFrom": {"secretKeyRef": {"name": "db", "key": "url"}}});
         assert_eq!(object, stored(&spec));
+    }
+
+    #[test]
+    fn a_new_function_has_the_fields_that_fissions_crd_requires() {
+        let mut object = stored(&json!({}));
+        function(&args(""), "e", "p", &mut object);
+        let spec = json!({
+            "InvokeStrategy": {"ExecutionStrategy": {"ExecutorType": "poolmgr"}},
+            "environment": {"name": "e", "namespace": ""},
+            "package": {"packageref": {"name": "p", "namespace": ""}},
+        });
+        assert_eq!(object.data["spec"], spec);
     }
 
     #[test]

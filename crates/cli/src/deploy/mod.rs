@@ -4,6 +4,7 @@ mod args;
 mod edits;
 mod pack;
 mod plan;
+mod route;
 mod upload;
 mod wait;
 mod watch;
@@ -78,7 +79,7 @@ async fn deploy(
     let (began, plan) = (Instant::now(), Plan::of(cluster, args, code).await?);
     let mut writer =
         Writer { cluster, is_dry_run: args.dry_run, changes: Vec::new(), manifests: Vec::new() };
-    let verdict = carry_out(&mut writer, args, &plan, code).await?;
+    let verdict = carry_out(&mut writer, args, &plan, code, output).await?;
     if args.dry_run {
         match output {
             Output::Yaml => {
@@ -115,12 +116,17 @@ async fn carry_out(
     args: &DeployArgs,
     plan: &Plan,
     code: Option<&Code>,
+    output: Output,
 ) -> anyhow::Result<Verdict> {
     let (cluster, waits) = (writer.cluster, !args.dry_run);
+    let earlier_route = match plan.route.as_ref().filter(|_| args.edits_route()) {
+        Some(name) => route::check(cluster, args, name).await?,
+        None => None,
+    };
     let field = if plan.builds { "source" } else { "deployment" };
     let stored = plan.stored_package.as_ref().map_or(&Value::Null, |it| &it.data["spec"][field]);
     let archive = match code {
-        Some(code) => Some(upload::archive(cluster, code, stored, args.dry_run).await?),
+        Some(code) => Some(upload::archive(cluster, code, stored, args.dry_run, output).await?),
         None => None,
     };
     if let Some(image) = &args.image {
@@ -183,6 +189,10 @@ async fn carry_out(
     if let (Ok(()), Some(name)) = (&verdict, &plan.route) {
         verdict =
             wait::trigger::<HttpTriggerSpec>(cluster, name, plan.protection.as_deref()).await?;
+        if let (Err(cause), Some(spec)) = (&mut verdict, &earlier_route) {
+            route::restore(cluster, name, spec).await?;
+            cause.push_str("\nThe trigger has its earlier path, host and methods again.");
+        }
     }
     if let (Ok(()), Some(name)) = (&verdict, timer) {
         verdict = wait::trigger::<TimeTriggerSpec>(cluster, name, None).await?;

@@ -18,6 +18,7 @@ use crate::{
     archives::form::{Framing, archive_url},
     cluster::Cluster,
     events::client::TenantApi,
+    output::Output,
 };
 
 /// `kubectl apply` copies an object into an annotation of at most 256 KiB, and base64 adds a third.
@@ -30,10 +31,11 @@ pub async fn archive(
     code: &Code,
     stored: &Value,
     is_dry_run: bool,
+    output: Output,
 ) -> anyhow::Result<Value> {
-    let size = code.bytes.len();
+    let (size, prints_manifest) = (code.bytes.len(), is_dry_run && output != Output::Table);
     if size <= MAX_LITERAL_BYTES {
-        if is_dry_run && size > MAX_APPLIED_LITERAL_BYTES {
+        if prints_manifest && size > MAX_APPLIED_LITERAL_BYTES {
             eprintln!(
                 "The code is too large for a plain `kubectl apply`. Add --server-side to it."
             );
@@ -49,10 +51,15 @@ pub async fn archive(
         return Ok(stored.clone());
     }
     ensure!(
-        !is_dry_run,
+        !prints_manifest,
         "the code has {size} bytes, and a manifest holds at most 256 KiB; deploy it once without --dry-run, which uploads it"
     );
-    let url = upload(cluster, &code.bytes).await.context("cannot upload the code")?;
+    let url = if is_dry_run {
+        eprintln!("{} would be uploaded.", indicatif::HumanBytes(size as u64));
+        None
+    } else {
+        Some(upload(cluster, &code.bytes).await.context("cannot upload the code")?)
+    };
     Ok(json!({"type": "url", "url": url, "checksum": {"type": "sha256", "sum": code.sha256}}))
 }
 

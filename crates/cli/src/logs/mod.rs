@@ -85,7 +85,7 @@ pub async fn run(cluster: &Cluster, args: LogsArgs, format: Format) -> anyhow::R
     }
     if reader.print(format)? == 0 && !args.follow {
         eprintln!(
-            "No lines found. {} has {} pods, and the logs of {kept} earlier ones are kept.",
+            "No lines found. Pods of {}: {}. Earlier pods whose logs are kept: {kept}.",
             args.function,
             pods.len()
         );

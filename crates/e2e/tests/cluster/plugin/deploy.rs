@@ -5,7 +5,7 @@ use std::{fs, path::Path};
 use anyhow::{Result, ensure};
 use e2e::api::{CONFIG_MAP, FUNCTION, PACKAGE, SECRET, TIMER, TRIGGER, text};
 use e2e::command::{Running, run_with_input};
-use e2e::{Audit, Call, Cluster, FAIL_TO_LOAD, Namespace, ensure_eq};
+use e2e::{Audit, Call, Cluster, FAIL_TO_LOAD, Namespace, ensure_eq, eventually};
 use serde_json::json;
 use tempfile::TempDir;
 
@@ -22,7 +22,7 @@ async fn deploys(tenant: &Namespace<'_>, code: &Path, flags: &str) -> Result<Str
 }
 
 #[tokio::test]
-#[ignore = "needs a cluster"]
+#[ignore = "needs a cluster and FISSILE_CRDS"]
 async fn a_deploy_returns_when_its_code_serves_and_changes_only_what_it_names() -> Result<()> {
     let (cluster, folder) = (Cluster::shared().await?, TempDir::new()?);
     let (tenant, code) = (cluster.tenant("deploy").await?, folder.path());
@@ -120,6 +120,39 @@ async fn bad_code_fails_its_deploy_and_the_next_save_mends_it() -> Result<()> {
 
 #[tokio::test]
 #[ignore = "needs a cluster"]
+async fn a_mistake_in_a_route_leaves_the_old_route_serving() -> Result<()> {
+    let (cluster, folder) = (Cluster::shared().await?, TempDir::new()?);
+    let (tenant, file) = (cluster.tenant("deploy-route").await?, folder.path().join("code"));
+    let (taken, _) = tenant.function("older").warm().await?;
+    tokio::try_join!(tenant.grant("edit"), tenant.grant("view"))?;
+    // Of two triggers from the same second, the first by name wins.
+    let (path, line) = (format!("/{}/z", tenant.name), "fissile deploy z");
+    fs::write(&file, "one")?;
+    let first =
+        format!("{line} --env test --code {} --route {path} --schedule @daily", file.display());
+    ensure_eq!(tenant.kubectl_as("edit", &first).await?.0, 0);
+    let before = tenant.get(TRIGGER, "z").await?["spec"].clone();
+
+    for (role, flags, exit, cause) in [
+        ("edit", format!("--route {path}/{{id --var A=1"), 2, "unbalanced brace"),
+        ("edit", format!("--route {path}/{{id --dry-run"), 2, "unbalanced brace"),
+        ("view", format!("--route {path}/new"), 2, "the role fissile-tenant-edit"),
+        ("edit", format!("--route {}", taken.path), 1, "its earlier path"),
+    ] {
+        let (code, [_, errors]) = tenant.kubectl_as(role, &format!("{line} {flags}")).await?;
+        ensure!(code == exit && errors.contains(cause), "{flags}: {code}: {errors}");
+        ensure_eq!(tenant.get(TRIGGER, "z").await?["spec"], before);
+    }
+    ensure!(tenant.get(FUNCTION, "z").await?["spec"]["env"].is_null());
+    eventually("the old route to serve", async || {
+        ensure_eq!(Call::get(cluster.router, &path).echo().await?.code, "one");
+        Ok(())
+    })
+    .await
+}
+
+#[tokio::test]
+#[ignore = "needs a cluster"]
 async fn a_large_source_is_uploaded_once_and_built() -> Result<()> {
     let (cluster, folder) = (Cluster::shared().await?, TempDir::new()?);
     let (tenant, code) = (cluster.tenant("deploy-build").await?, folder.path());
@@ -130,6 +163,10 @@ async fn a_large_source_is_uploaded_once_and_built() -> Result<()> {
     )?;
     fs::write(code.join("build.sh"), "echo no compiler; exit 3")?;
     let flags = format!("--env test --route /{}/f", tenant.name);
+    let output = deploys(&tenant, code, &format!("{flags} --dry-run")).await?;
+    ensure!(output.contains("MiB would be uploaded.\npackage/f created (dry run)"), "{output}");
+    let (exit, output) = deploy(&tenant, code, &format!("{flags} --dry-run -o yaml")).await?;
+    ensure!(exit == 2 && output.contains("a manifest holds at most"), "{output}");
     tenant.set_policy(json!({"storedBytes": "1Mi"})).await?;
     let (exit, output) = deploy(&tenant, code, &flags).await?;
     ensure!(exit == 2 && output.contains("storedBytes"), "{output}");
@@ -159,7 +196,7 @@ async fn a_large_source_is_uploaded_once_and_built() -> Result<()> {
 }
 
 #[tokio::test]
-#[ignore = "needs a cluster"]
+#[ignore = "needs a cluster and FISSILE_CRDS"]
 async fn flags_give_a_function_its_executor_type_secrets_and_host() -> Result<()> {
     let (cluster, folder) = (Cluster::shared().await?, TempDir::new()?);
     let (tenant, code) = (cluster.tenant("flags").await?, folder.path().join("main"));
