@@ -235,9 +235,9 @@ impl Exclusive {
     pub async fn stop_api_server(&self, seconds: u64) -> Result<()> {
         let outcome = run(&format!("dev/cluster bounce kube-apiserver {seconds}")).await;
         outcome.context("cannot restart the API server")?;
-        if crate::node_count() > 1 {
-            // Its watches back off for so long that it would take every node for lost.
-            run("dev/cluster bounce kube-controller-manager 0").await?;
+        // With stale watches, they take nodes for lost, and send a Service's calls to pods that are gone.
+        for part in ["kube-controller-manager", "kube-proxy"] {
+            run(&format!("dev/cluster bounce {part} 0")).await?;
         }
         Ok(())
     }
