@@ -45,7 +45,11 @@ async fn a_mistake_that_could_open_a_route_is_named() -> Result<()> {
     ensure!(refusal.contains("must be h2c or http1"), "{refusal}");
     for (edit, cause) in [
         ("annotate httptrigger f fission.io/policy=staff", "fission.io/policy protects nothing"),
-        ("annotate httptrigger f fissile.io/polcy=staff", "fissile.io/polcy protects nothing"),
+        // Of several such annotations, the warning names any one.
+        (
+            "annotate httptrigger f fission.io/policy- fissile.io/polcy=staff",
+            "fissile.io/polcy protects nothing",
+        ),
         (
             r#"patch routepolicy largest --type merge -p {"spec":{"apiKeys":null,"allowedAddresses":null}}"#,
             "routes are open",
